@@ -1,0 +1,1 @@
+"""Semantic conventions for the steps, failures, writes and handoffs of LLM agents."""
