@@ -1,0 +1,234 @@
+"""Classifies spans and log records. The usual span costs a few look-ups and a payload search."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, Final
+
+from tracekeep.conventions import attributes as keys
+from tracekeep.conventions.enums import StepKind, WriteSource
+from tracekeep.conventions.vocabulary import Meaning, Role, vocabulary
+from tracekeep.processors.classify import payloads
+from tracekeep.processors.classify.facts import Profile, Usage
+from tracekeep.processors.classify.layout import Layout, meaningful
+from tracekeep.processors.classify.signals import Signals, member
+from tracekeep.processors.classify.tools import ToolJudge, tool_in_span_name
+from tracekeep.processors.classify.usage import count, usage_in_json
+from tracekeep.processors.config.root import Writes
+from tracekeep.processors.memo import Memo
+from tracekeep.processors.model import SEVERITY_ERROR, Attributes, Event, LogRecord
+from tracekeep.processors.redaction.digest import parsed
+
+_MAX_PROFILES: Final = 8192
+_MAX_CACHED_LABELS: Final = 2048
+_MAX_CACHED_KEYS: Final = 128
+_TRANSFER_SPAN: Final = re.compile(r"(?i)(agent[_ ])?handoff(: \S+ (→|->)| to (?!(a )?human))")
+
+
+def _as_is(value: Any) -> Any:
+    return value
+
+
+def text_of(value: Any) -> str:
+    """A label as text. Some libraries put JSON quotes around theirs."""
+    return str(parsed(value)) if isinstance(value, str) and value[:1] == '"' else str(value)
+
+
+class Classifier:
+    """`decode` turns a value from the form that an adapter holds it in to a plain one."""
+
+    def __init__(self, writes: Writes, decode: Callable[[Any], Any] = _as_is) -> None:
+        self._decode = decode
+        self._tools = ToolJudge(writes)
+        self._is_notable = payloads.PayloadReader(self._tools).is_notable
+        self._layouts_by_meaningful: Final = Memo(Layout, limit=1024)
+        self._layouts: Final = Memo(self._layout_for, limit=1024)
+        self._profiles: dict[Any, Profile] = {}
+
+    def layout(self, attributes: Attributes) -> Layout:
+        present = tuple(attributes)
+        return (
+            self._layouts[present]
+            if len(present) <= _MAX_CACHED_KEYS
+            else self._layout_for(present)
+        )
+
+    def _layout_for(self, present: tuple[str, ...]) -> Layout:
+        return self._layouts_by_meaningful[meaningful(present)]
+
+    def span(
+        self,
+        layout: Layout,
+        name: str,
+        attributes: Attributes,
+        error: str | None,
+        events: Sequence[Event],
+    ) -> Profile:
+        """`error` is the status message of a span with ERROR status."""
+        labels = (layout, layout.labels(attributes), name)
+        try:
+            profile = self._profiles[labels]
+        except (KeyError, TypeError):
+            profile = self._profile_by_labels(layout, name, attributes, labels)
+        if error is None and not events and not self._has_news(layout, attributes, profile.kind):
+            return profile
+        signals = self._read_labels(layout, name, attributes, self._decode)
+        self._read_payloads(signals, layout, attributes, self._decode)
+        for event in events:
+            self._read_event(signals, event.name, event.attributes, None)
+        if error is not None:
+            signals.error("", error)
+        return signals.profile()
+
+    def log(self, record: LogRecord) -> Profile:
+        signals = Signals(self._tools)
+        name = record.event_name or str(record.attributes.get("event.name", ""))
+        if name.startswith("gen_ai.client.") or name == "gen_ai.choice":
+            signals.kind = StepKind.GENERATION
+        self._read_event(signals, name, record.attributes, record.body)
+        signals.flagged = signals.flagged or record.severity >= SEVERITY_ERROR
+        return signals.profile()
+
+    def usage(self, layout: Layout, attributes: Attributes) -> Usage | None:
+        if not layout.has_usage:
+            return None
+        decode = self._decode
+        input_key, output_key, read_key, write_key, cost_key, id_key, json_key = layout.count_keys
+        usage = usage_in_json(decode(attributes[json_key])) if json_key else None
+        if usage is None:
+            usage = Usage(
+                count(decode(attributes[input_key])) if input_key else 0,
+                count(decode(attributes[output_key])) if output_key else 0,
+                count(decode(attributes[read_key])) if read_key else 0,
+                count(decode(attributes[write_key])) if write_key else 0,
+            )
+        # Anthropic's own count leaves cached tokens out, and some instrumentors pass it on.
+        if usage.input < usage.cache_read + usage.cache_write:
+            usage.input += usage.cache_read + usage.cache_write
+        if cost_key:
+            cost = decode(attributes[cost_key])
+            usage.cost = cost if isinstance(cost, float) and 0 < cost < 1e6 else None
+        if id_key and isinstance(attributes[id_key], str | bytes):
+            usage.response_id = attributes[id_key]
+        return usage if usage.input or usage.output else None
+
+    def _profile_by_labels(
+        self, layout: Layout, name: str, attributes: Attributes, labels: Any
+    ) -> Profile:
+        profile = self._read_labels(layout, name, attributes, self._decode).profile()
+        if len(self._profiles) >= _MAX_PROFILES:
+            self._profiles.clear()
+        if len(repr(labels[1:])) <= _MAX_CACHED_LABELS:
+            try:
+                self._profiles[labels] = profile
+            except TypeError:  # a label that is a list or a map cannot be a cache key
+                return profile
+        return profile
+
+    def _has_news(self, layout: Layout, attributes: Attributes, kind: StepKind | None) -> bool:
+        if kind is StepKind.EMBEDDING or kind is StepKind.RETRIEVER:
+            return False
+        is_notable = self._is_notable
+        for key in layout.outputs:
+            if is_notable(attributes[key], kind):
+                return True
+        prompt = layout.input
+        return (
+            kind is StepKind.GENERATION
+            and prompt is not None
+            and is_notable(attributes[prompt], kind)
+        )
+
+    def _read_labels(
+        self, layout: Layout, name: str, attributes: Attributes, decode: Callable[[Any], Any]
+    ) -> Signals:
+        def first(role: Role) -> str | None:
+            values = (decode(attributes[key]) for key in layout.keys[role])
+            return next(
+                (text_of(value) for value in values if value and isinstance(value, str)), None
+            )
+
+        signals = Signals(self._tools)
+        signals.kind = _kind(layout, attributes, decode)
+        signals.model, signals.provider = first(Role.MODEL), first(Role.PROVIDER)
+        self._read_outcomes(signals, layout, attributes, decode)
+        tool = first(Role.TOOL)
+        if signals.kind is None and tool and layout.keys[Role.TOOL][0].endswith("tool.name"):
+            signals.kind = StepKind.TOOL
+        if _TRANSFER_SPAN.match(name):
+            signals.meant(Meaning.TRANSFER)
+        elif signals.kind is StepKind.TOOL:
+            signals.tool = tool or tool_in_span_name(name)
+            signals.called(signals.tool or "", WriteSource.CALLED)
+        elif signals.kind is None and layout.keys[Role.FUNCTION]:
+            signals.called(tool_in_span_name(name) or "", WriteSource.CALLED)
+        elif signals.kind is StepKind.GENERATION and tool:
+            signals.called(tool, WriteSource.REQUESTED)
+        if self._tools.is_listed(name):
+            signals.wrote(signals.tool, WriteSource.CALLED)
+        return signals
+
+    def _read_outcomes(
+        self, signals: Signals, layout: Layout, attributes: Attributes, decode: Callable[[Any], Any]
+    ) -> None:
+        def texts(role: Role) -> list[str]:
+            values = (decode(attributes[key]) for key in layout.keys[role])
+            return [text_of(value) for value in values if value]
+
+        for key in layout.declaring_keys:
+            value = decode(attributes[key])
+            signals.declared(key, value if isinstance(value, bool) else text_of(value))
+        for when, meaning in layout.marks:
+            if all(text_of(decode(attributes[key])).lower() in when[key] for key in when):
+                signals.meant(meaning)
+        if layout.keys[Role.TRANSFER]:
+            signals.meant(Meaning.TRANSFER)
+        for reasons in texts(Role.FINISH_REASON):
+            for reason in re.findall(r"[\w.-]+", reasons[:1000]):
+                signals.finished(reason)
+        for tool in texts(Role.REQUESTED_TOOL):
+            signals.called(tool, WriteSource.REQUESTED)
+        signals.http_status = max(map(count, texts(Role.HTTP_STATUS)), default=signals.http_status)
+        names, messages = texts(Role.ERROR_TYPE), texts(Role.ERROR_MESSAGE)
+        if names or messages:
+            signals.error("".join(names[:1]), "".join(messages[:1]), is_error=bool(names))
+
+    def _read_payloads(
+        self, signals: Signals, layout: Layout, attributes: Attributes, decode: Callable[[Any], Any]
+    ) -> None:
+        kind = signals.kind
+        if kind is StepKind.EMBEDDING or kind is StepKind.RETRIEVER:
+            return
+        for key in layout.outputs:
+            if self._is_notable(attributes[key], kind):
+                payloads.read_output(signals, decode(attributes[key]))
+        if kind is StepKind.GENERATION and layout.input:
+            prompt = attributes[layout.input]
+            if self._is_notable(prompt, kind):
+                payloads.read_input(signals, decode(prompt))
+
+    def _read_event(self, signals: Signals, name: str, attributes: Attributes, body: Any) -> None:
+        layout = self.layout(attributes)
+        if not layout.is_blank:
+            self._read_outcomes(signals, layout, attributes, _as_is)
+            self._read_payloads(signals, layout, attributes, _as_is)
+        if name == "exception":
+            signals.error("", str(attributes.get("exception.message", "")))
+        elif name == "gen_ai.choice":
+            answer = body or attributes.get("message")
+            if answer and self._is_notable(answer, signals.kind):
+                payloads.read_output(signals, answer)
+        elif name == "gen_ai.tool.message" and body:
+            payloads.read_tool_result(signals, body)
+
+
+def _kind(layout: Layout, attributes: Attributes, decode: Callable[[Any], Any]) -> StepKind | None:
+    for key in layout.kind_keys:
+        value = text_of(decode(attributes[key])).lower()
+        if key == keys.STEP_KIND:
+            kind: StepKind | None = member(StepKind, value)
+        else:
+            kinds = vocabulary().kinds[key]
+            kind = kinds.get(value) or kinds.get("*")
+        if kind:
+            return kind
+    return layout.implied_kind

@@ -1,0 +1,79 @@
+"""Which of a span's keys say what. Worked out once for each set of keys."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from operator import itemgetter
+from typing import Any, Final
+
+from tracekeep.conventions import attributes as keys
+from tracekeep.conventions.enums import StepKind
+from tracekeep.conventions.vocabulary import Role, generic_key, vocabulary
+from tracekeep.processors.classify.signals import DECLARING_KEYS
+from tracekeep.processors.memo import Memo
+
+# Their values repeat from span to span, so a profile can be cached by them.
+_LABEL_ROLES: Final = (
+    *(Role.MODEL, Role.PROVIDER, Role.TOOL, Role.REQUESTED_TOOL, Role.FINISH_REASON),
+    *(Role.ERROR_TYPE, Role.ERROR_MESSAGE, Role.HTTP_STATUS),
+)
+_COUNT_ROLES: Final = (
+    *(Role.INPUT_TOKENS, Role.OUTPUT_TOKENS, Role.CACHE_READ_TOKENS, Role.CACHE_WRITE_TOKENS),
+    *(Role.COST, Role.RESPONSE_ID, Role.USAGE),
+)
+
+
+@cache
+def _meaningful_keys() -> frozenset[str]:
+    known = vocabulary()
+    return frozenset({
+        *(key for listed in known.roles.values() for key in listed),
+        *(key for mark in known.marks for key in mark.when),
+        *known.kinds, *known.implied_kinds, *DECLARING_KEYS, keys.STEP_KIND,
+    })  # fmt: skip
+
+
+def _meaningful_form(key: str) -> str | None:
+    generic = generic_key(key)
+    return generic if generic in _meaningful_keys() else None
+
+
+_generic_keys: Final = Memo(_meaningful_form, limit=16384)
+
+
+class Layout:
+    def __init__(self, present: tuple[str, ...]) -> None:
+        known = vocabulary()
+        found: dict[str, list[str]] = {}
+        for key in present:
+            if generic := _generic_keys[key]:
+                found.setdefault(generic, []).append(key)
+        self.keys = {
+            role: [key for generic in known.roles[role] for key in found.get(generic, ())]
+            for role in Role
+        }
+        self.kind_keys = [key for key in (keys.STEP_KIND, *known.kinds) if key in found]
+        self.implied_kind: StepKind | None = next(
+            (kind for key, kind in known.implied_kinds.items() if key in found), None
+        )
+        self.marks = [mark for mark in known.marks if mark.when.keys() <= found.keys()]
+        self.declaring_keys = [key for key in DECLARING_KEYS if key in found]
+        labels = {
+            *(key for role in _LABEL_ROLES for key in self.keys[role]),
+            *(key for mark in self.marks for key in mark.when),
+            *self.kind_keys,
+            *self.declaring_keys,
+        }
+        self.labels: Callable[[Any], Any] = itemgetter(*labels) if labels else lambda _: None
+        self.input = self.first(Role.INPUT)
+        self.outputs = self.keys[Role.OUTPUT]
+        self.count_keys = tuple([self.first(role) for role in _COUNT_ROLES])
+        self.has_usage = any(self.keys[role] for role in (*_COUNT_ROLES[:2], Role.USAGE))
+        self.is_blank = not found
+
+    def first(self, role: Role) -> str | None:
+        return self.keys[role][0] if self.keys[role] else None
+
+
+def meaningful(present: Iterable[str]) -> tuple[str, ...]:
+    """Long chats differ in their many indexed keys, but not in those that matter."""
+    return tuple([key for key in present if _generic_keys[key]])

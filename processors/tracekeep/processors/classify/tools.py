@@ -1,0 +1,66 @@
+"""What calling a tool means, going by its name."""
+
+import re
+from enum import Enum, auto
+from typing import Final
+
+from tracekeep.conventions import words
+from tracekeep.conventions.enums import HandoffState
+from tracekeep.processors.config.fields import glob_matcher, glob_pattern
+from tracekeep.processors.config.root import Writes
+from tracekeep.processors.memo import Memo
+from tracekeep.processors.words import split_words
+
+_PASSING_VERBS: Final = ("transfer", "handoff", "delegate", "escalate")
+_IN_SPAN_NAME: Final = re.compile(
+    r"(?:(?:MCP send )?tools/call |execute_tool |[Tt]ool: )?"
+    r"([A-Za-z_][\w./:-]{0,127}?)(?:\.tool)?(?: |$)"
+)
+
+
+class Effect(Enum):
+    NONE = auto()
+    WRITE = auto()
+    TRANSFER = auto()
+
+
+def tool_in_span_name(name: str) -> str | None:
+    match = _IN_SPAN_NAME.match(name)
+    return match[1] if match else None
+
+
+class ToolJudge:
+    def __init__(self, config: Writes) -> None:
+        self.is_listed = glob_matcher(config.tools, ignore_case=True)
+        self.has_patterns = bool(config.tools)
+        self._is_ignored = glob_matcher(config.ignore, ignore_case=True)
+        self.effects: Final = Memo(self._effect)
+        notable = "|".join(sorted({*words.MUTATING_VERBS, *_PASSING_VERBS, *words.HANDOFF_TOOLS}))
+        listed = [glob_pattern(glob).replace(".*", '[^"]*') for glob in config.tools]
+        # Matches the start of every name that has an effect, and of a few more.
+        self.notable_names = "(?i:{})".format("|".join([f'[^"]*(?:{notable})', *listed]))
+
+    def _effect(self, name: str) -> Effect | HandoffState:
+        if self.is_listed(name):
+            return Effect.WRITE
+        if name in words.HANDOFF_TOOLS:
+            return words.HANDOFF_TOOLS[name]
+        name_words = split_words(name)
+        if name_words[1:2] == ["to"] and name_words[0] in _PASSING_VERBS:
+            if "agent" not in name_words and not words.MONEY_WORDS.isdisjoint(name_words):
+                return Effect.WRITE
+            to_a_person = (
+                not words.HUMAN_WORDS.isdisjoint(name_words) and "resources" not in name_words
+            )
+            return HandoffState.NEEDS_OPERATOR if to_a_person else Effect.TRANSFER
+        return Effect.WRITE if _mutates(name_words) and not self._is_ignored(name) else Effect.NONE
+
+
+def _mutates(name_words: list[str]) -> bool:
+    """`get_refund_policy` reads, since its first verb does; `get_or_create_user` writes."""
+    reading = False
+    for word in name_words:
+        if word in words.MUTATING_VERBS and not reading:
+            return True
+        reading = word in words.READING_VERBS or (reading and word not in words.CONJUNCTIONS)
+    return False

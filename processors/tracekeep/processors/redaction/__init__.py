@@ -1,0 +1,1 @@
+"""Redaction, closed by default: text leaves in clear only under a key known to be safe."""

@@ -1,0 +1,1 @@
+"""Tail sampling without I/O: spans and the time go in, verdicts come out."""

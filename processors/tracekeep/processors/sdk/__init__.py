@@ -1,0 +1,1 @@
+"""Adapters for the OpenTelemetry Python SDK."""
