@@ -1,0 +1,3 @@
+from tracekeep.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The database: handoffs, the audit trail, the vault and stored traces."""

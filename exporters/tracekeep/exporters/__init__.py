@@ -1,0 +1,1 @@
+"""OTLP: its encodings and files, and the senders that deliver it."""
