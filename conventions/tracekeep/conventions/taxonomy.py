@@ -82,7 +82,7 @@ _REASON_BY_NAME: Final = {
     "malformed_output": "outputpars|jsondecode|modelbehavior|noobjectgenerated",
     "unavailable": "connect|unavailable|overloaded|internalserver|badgateway",
     "not_found": "notfound",
-    "invalid_request": "badrequest|invalidrequest|invalidargument|validation|unprocessable|modelretry|toolretry",
+    "invalid_request": "badrequest|invalid(request|arg)|validation|unprocessable|(model|tool)retry",
 }
 
 _MODEL_CLIENT: Final = re.compile(

@@ -1,6 +1,6 @@
 """The core, assembled: classify, hold, decide, then annotate and redact what is kept."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Final, NamedTuple
 
 from msgspec.structs import replace
@@ -23,6 +23,7 @@ from tracekeep.processors.sampling.trace import Release, Seen
 from tracekeep.processors.sizes import record_size
 from tracekeep.processors.totals import Totals
 
+_BATCH_SPANS: Final = 512
 _DEFAULT_RULES: Final = (None, ROUTINE, NON_LLM)
 
 
@@ -85,17 +86,30 @@ class Pipeline:
 
     def take(self) -> Kept:
         """The spans that verdicts have released since the last call."""
-        releases, self.sampler.released = self.sampler.released, []
+        whole = Kept([], [])
+        for kept in self.redacted(self.sampler.take_released()):
+            whole.must_keep.extend(kept.must_keep)
+            whole.routine.extend(kept.routine)
+        return whole
+
+    def redacted(self, releases: list[Release]) -> Iterator[Kept]:
+        """A batch at a time, letting go of the originals. The sampler may be in use meanwhile."""
         kept = Kept([], [])
-        for release in releases:
-            spans = kept.must_keep if release.must_keep else kept.routine
+        releases.reverse()
+        while releases:
+            release = releases.pop()
             for seen in release.spans:
                 try:
-                    spans.append(self._finished(seen, release))
+                    span = self._finished(seen, release)
                 except Exception as error:
                     warn_of_fault("redacting a span", error)
                     self.totals.lost("", "traces", "unreadable", release.must_keep, 1)
-        return kept
+                    continue
+                (kept.must_keep if release.must_keep else kept.routine).append(span)
+                if len(kept.must_keep) + len(kept.routine) >= _BATCH_SPANS:
+                    yield kept
+                    kept = Kept([], [])
+        yield kept
 
     def shrink(self, span: Seen) -> None:
         if self._recorder:  # the vault needs the originals, so this would free nothing

@@ -18,7 +18,7 @@ def size_of(values: Iterable[Any], depth: int = 0) -> int:
     for value in values:
         kind = type(value)
         if kind is str:
-            size += _VALUE_BYTES + (len(value) if value.isascii() else value.__sizeof__())
+            size += _VALUE_BYTES + value.__sizeof__()
         elif kind is int or kind is float:
             size += _VALUE_BYTES
         elif isinstance(value, tuple | list | dict) and depth < _MAX_DEPTH:

@@ -19,6 +19,8 @@ def _original(name: str) -> Any:
 
 
 new_lock = _original("allocate_lock")
+# A finalizer can log, or end a span, on a thread that is already inside our code.
+new_reentrant_lock = _original("RLock")
 thread_id = _original("get_ident")
 
 

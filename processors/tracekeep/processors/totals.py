@@ -2,14 +2,17 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from copy import copy
 from typing import Final, NamedTuple
 
 from tracekeep.processors.classify.facts import Profile, Usage
 from tracekeep.processors.prices import estimate_cost, price_band
-from tracekeep.processors.threads import new_lock
+from tracekeep.processors.threads import new_reentrant_lock
 
 MAX_MODEL_LABELS: Final = 100
-_MAX_UNPRICED_GROUPS: Final = 2000
+_MAX_USAGE_GROUPS: Final = 10_000
+
+_PriceGroup = tuple[str | None, str | None, int]  # model, provider, price band
 
 
 class Metric(NamedTuple):
@@ -50,12 +53,12 @@ class Totals:
         self.failures: Counter[str] = Counter()
         self.gauges: dict[tuple[str, tuple[str, ...]], Callable[[], float]] = {}
         self.safe_label: Callable[[str], str] = lambda _: "other"
-        self._lock = new_lock()
+        self._lock = new_reentrant_lock()
         self._counts: dict[tuple[str, tuple[str, ...]], float] = {}
         self._models: dict[str | None, str] = {None: "unknown"}
-        self._tokens: dict[str, Usage] = {}
         # Pricing waits for a reader, so a process without one never loads the price list.
-        self._to_price: dict[tuple[str | None, str | None, int], Usage] = {}
+        self._usage: dict[_PriceGroup, Usage] = {}
+        self._priced: dict[_PriceGroup, Usage] = {}
 
     def add(self, name: str, labels: tuple[str, ...], amount: float) -> None:
         with self._lock:
@@ -65,31 +68,28 @@ class Totals:
         self.add("tracekeep.lost", (destination, signal, cause, str(must_keep).lower()), count)
 
     def add_usage(self, profile: Profile, usage: Usage) -> None:
-        label = self._models.get(profile.model) or self._model_label(profile.model)
-        tokens = self._tokens.get(label) or self._tokens.setdefault(label, Usage(0, 0))
-        tokens.input += usage.input
-        tokens.output += usage.output
         band = price_band(usage.input) if usage.cost is None else -1
         group = (profile.model, profile.provider, band)
-        with self._lock:
-            total = self._to_price.get(group)
-            if total is None:
-                total = self._to_price[group] = Usage(0, 0)
-            total.input += usage.input
-            total.output += usage.output
-            total.cache_read += usage.cache_read
-            total.cache_write += usage.cache_write
-            if usage.cost is not None:
-                total.cost = (total.cost or 0) + usage.cost
-        if len(self._to_price) > _MAX_UNPRICED_GROUPS:
-            self._price()
+        total = self._usage.get(group)
+        if total is None:
+            group = group if len(self._usage) < _MAX_USAGE_GROUPS else ("other", None, min(band, 0))
+            total = self._usage.setdefault(group, Usage(0, 0))
+        total.input += usage.input
+        total.output += usage.output
+        total.cache_read += usage.cache_read
+        total.cache_write += usage.cache_write
+        if usage.cost is not None:
+            total.cost = (total.cost or 0) + usage.cost
 
     def samples(self, *, with_cost: bool = True) -> Iterator[Sample]:
         if with_cost:
             self._price()
-        for label, tokens in self._tokens.copy().items():
-            yield "tracekeep.tokens", (label, "input"), tokens.input
-            yield "tracekeep.tokens", (label, "output"), tokens.output
+        tokens: Counter[tuple[str, str]] = Counter()
+        for (model, _, _), usage in self._usage.copy().items():
+            tokens[self._model_label(model), "input"] += usage.input
+            tokens[self._model_label(model), "output"] += usage.output
+        for model_and_type, count in tokens.items():
+            yield "tracekeep.tokens", model_and_type, count
         for (rule, kept), traces in self.traces.copy().items():
             yield "tracekeep.traces", (rule, str(kept).lower()), traces
         for failure_type, traces in self.failures.copy().items():
@@ -116,11 +116,24 @@ class Totals:
         )
 
     def _price(self) -> None:
+        """Prices what was added since the last time, at today's rates."""
         with self._lock:
-            groups, self._to_price = self._to_price, {}
-        for (model, provider, band), usage in groups.items():
-            label = self._model_label(model)
-            cost = estimate_cost(model, provider, usage, band)
+            fresh = []
+            for group, total in self._usage.copy().items():
+                now, before = copy(total), self._priced.get(group, Usage(0, 0))
+                self._priced[group] = now
+                if now != before:
+                    read, written = (
+                        now.cache_read - before.cache_read,
+                        now.cache_write - before.cache_write,
+                    )
+                    added = Usage(
+                        now.input - before.input, now.output - before.output, read, written
+                    )
+                    added.cost = now.cost and now.cost - (before.cost or 0)
+                    fresh.append((group, added))
+        for (model, provider, band), usage in fresh:
+            label, cost = self._model_label(model), estimate_cost(model, provider, usage, band)
             if cost is None:
                 self.add("tracekeep.unpriced_tokens", (label,), usage.input + usage.output)
             else:

@@ -10,6 +10,7 @@ from tracekeep.conventions.vocabulary import Meaning, Role, vocabulary
 from tracekeep.processors.classify import payloads
 from tracekeep.processors.classify.facts import Profile, Usage
 from tracekeep.processors.classify.layout import Layout, meaningful
+from tracekeep.processors.classify.prefilter import Prefilter
 from tracekeep.processors.classify.signals import Signals, member
 from tracekeep.processors.classify.tools import ToolJudge, tool_in_span_name
 from tracekeep.processors.classify.usage import count, usage_in_json
@@ -39,9 +40,12 @@ class Classifier:
     def __init__(self, writes: Writes, decode: Callable[[Any], Any] = _as_is) -> None:
         self._decode = decode
         self._tools = ToolJudge(writes)
-        self._is_notable = payloads.PayloadReader(self._tools).is_notable
+        prefilter = Prefilter(self._tools)
+        self._is_notable = prefilter.is_notable
+        self.are_quiet = prefilter.are_quiet
         self._layouts_by_meaningful: Final = Memo(Layout, limit=1024)
         self._layouts: Final = Memo(self._layout_for, limit=1024)
+        self._counts: Final[Memo[Any, int]] = Memo(lambda value: count(decode(value)), limit=16384)
         self._profiles: dict[Any, Profile] = {}
 
     def layout(self, attributes: Attributes) -> Layout:
@@ -62,14 +66,19 @@ class Classifier:
         attributes: Attributes,
         error: str | None,
         events: Sequence[Event],
+        quiet: bool = False,
     ) -> Profile:
-        """`error` is the status message of a span with ERROR status."""
+        """`error` is the message of an ERROR status. For `quiet`, see `are_quiet`."""
         labels = (layout, layout.labels(attributes), name)
         try:
             profile = self._profiles[labels]
         except (KeyError, TypeError):
             profile = self._profile_by_labels(layout, name, attributes, labels)
-        if error is None and not events and not self._has_news(layout, attributes, profile.kind):
+        if (
+            error is None
+            and not events
+            and (quiet or not self._has_news(layout, attributes, profile.kind))
+        ):
             return profile
         signals = self._read_labels(layout, name, attributes, self._decode)
         self._read_payloads(signals, layout, attributes, self._decode)
@@ -95,19 +104,23 @@ class Classifier:
         input_key, output_key, read_key, write_key, cost_key, id_key, json_key = layout.count_keys
         usage = usage_in_json(decode(attributes[json_key])) if json_key else None
         if usage is None:
-            usage = Usage(
-                count(decode(attributes[input_key])) if input_key else 0,
-                count(decode(attributes[output_key])) if output_key else 0,
-                count(decode(attributes[read_key])) if read_key else 0,
-                count(decode(attributes[write_key])) if write_key else 0,
-            )
+            counts = self._counts
+            try:
+                usage = Usage(
+                    counts[attributes[input_key]] if input_key else 0,
+                    counts[attributes[output_key]] if output_key else 0,
+                    counts[attributes[read_key]] if read_key else 0,
+                    counts[attributes[write_key]] if write_key else 0,
+                )
+            except TypeError:  # a list or a map is no count
+                return None
         # Anthropic's own count leaves cached tokens out, and some instrumentors pass it on.
         if usage.input < usage.cache_read + usage.cache_write:
             usage.input += usage.cache_read + usage.cache_write
         if cost_key:
             cost = decode(attributes[cost_key])
             usage.cost = cost if isinstance(cost, float) and 0 < cost < 1e6 else None
-        if id_key and isinstance(attributes[id_key], str | bytes):
+        if id_key and type(attributes[id_key]) in (str, bytes):
             usage.response_id = attributes[id_key]
         return usage if usage.input or usage.output else None
 

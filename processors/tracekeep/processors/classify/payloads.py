@@ -1,8 +1,4 @@
-"""Reads outcomes that show only inside content: finish reasons, tool calls and tool errors.
-
-One RE2 search says whether a payload could hold any. Only then is it parsed, so that a quoted or
-misplaced word is never taken for the real thing.
-"""
+"""Reads outcomes that show only inside content: finish reasons, tool calls and tool errors."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -13,19 +9,18 @@ import msgspec
 from tracekeep.conventions import taxonomy, words
 from tracekeep.conventions.enums import StepKind, StepOutcome, WriteSource
 from tracekeep.processors.classify.signals import Signals
-from tracekeep.processors.classify.tools import ToolJudge
-from tracekeep.processors.config.fields import compile_pattern
 from tracekeep.processors.redaction.digest import parsed
 
 _MAX_DEPTH: Final = 12
 
-_ERROR_WORDS: Final = (
-    r"(?:(?:[A-Z][\w.]*)?(?:Error|Exception)[:(]|ERROR\b|error:|Error (?:executing|calling|in)\b"
+ERROR_WORDS: Final = (
+    r"(?:(?:[A-Z][\w.]{0,64})?(?:Error|Exception)[:(]|ERROR\b|error:"
+    r"|Error (?:executing|calling|in)\b"
     r"|An error occurred|Traceback \(most|(?:Tool|Function)(?: execution| call)? (?:failed|error)"
     r"|Failed to |(?:Permission|Access) denied)"
 )
-_REPR_FLAG: Final = r"\{'.{0,200}?(?:is_?[eE]rror': True|status': 'error'|error': ')"
-_reads_as_error: Final = re.compile(rf'\s*"?(?:{_ERROR_WORDS}|{_REPR_FLAG})', re.DOTALL).match
+REPR_FLAG: Final = r"\{'.{0,200}?(?:is_?[eE]rror': True|status': 'error'|error': ')"
+_reads_as_error: Final = re.compile(rf'\s{{0,8}}"?(?:{ERROR_WORDS}|{REPR_FLAG})', re.DOTALL).match
 _reads_as_denial: Final = re.compile(
     r"(?i)permission denied|access denied|forbidden|unauthori[sz]ed|not (?:allowed|permitted)"
 ).search
@@ -36,52 +31,10 @@ _NOT_OUTCOMES: Final = frozenset({
     *("metadata", "instructions", "logprobs", "validated_args", "invalid_tool_calls"),
 })  # fmt: skip
 _RESULT_FIELDS: Final = ("content", "response", "result", "output", "parts", "text", "value")
-_NAME_FIELDS: Final = ("name", "toolName", "tool_name")
+NAME_FIELDS: Final = ("name", "toolName", "tool_name")
 _CALL_FIELDS: Final = frozenset({"tool_calls", "function_call", "functionCall", "toolUse"})
 
 _encode: Final = msgspec.json.Encoder(enc_hook=str).encode
-
-
-def _either(options: Any) -> str:
-    return "|".join(sorted(options))
-
-
-class PayloadReader:
-    def __init__(self, tools: ToolJudge) -> None:
-        finishes = _either({*words.FAILED_FINISHES, *words.PAUSED_FINISHES}).replace("_", "[_-]")
-        # A tool's JSON result is often a string inside the prompt's JSON, hence the backslashes.
-        colon = r'\\?":\s*'
-        outcomes = [
-            rf'(?:{_either(words.FINISH_FIELDS)}|status){colon}\\?"(?i:{finishes}|error|denied)',
-            rf"(?:isError|is_error){colon}true|(?:success|ok){colon}false",
-            rf'(?:error|refusal){colon}(?:\\?"[^"\\]|\{{|true)',
-            rf'(?:{_either(words.APPROVAL_PARTS)}|tool-error|error-text|error-json|__interrupt__)"',
-            rf"approvals{colon}\[\s*\{{",
-            _ERROR_WORDS,
-        ]
-        calls = rf'(?:{_either(_NAME_FIELDS)})":\s*"{tools.notable_names}'
-        self.search = compile_pattern(f'"(?:{"|".join(outcomes)})'.encode()).search
-        self.search_with_calls = compile_pattern(
-            f'"(?:{"|".join([*outcomes, calls])})'.encode()
-        ).search
-
-    def is_notable(self, payload: Any, kind: StepKind | None) -> bool:
-        """Whether the payload is worth parsing. Takes text, a structure or encoded bytes."""
-        if isinstance(payload, str):
-            text = payload.encode(errors="replace")
-        else:
-            text = payload if isinstance(payload, bytes) else _encode(payload)
-        if kind is StepKind.GENERATION:
-            return self.search_with_calls(text) is not None
-        if self.search(text) is not None:
-            return True
-        return kind is StepKind.TOOL and _starts_with_error(text, 0, 320) is not None
-
-
-# Encoded values begin with a few bytes of framing.
-_starts_with_error: Final = re.compile(
-    rf"(?s).{{0,12}}?(?:{_ERROR_WORDS}|{_REPR_FLAG})".encode()
-).match
 
 
 def read_output(signals: Signals, payload: Any) -> None:
@@ -193,7 +146,7 @@ def _requested_tools(node: Any, is_call: bool, depth: int) -> Iterator[str]:
     elif isinstance(node, dict):
         is_call = is_call or _label(node, "type") in words.TOOL_CALL_PARTS or "toolCallId" in node
         if is_call:
-            yield from filter(None, (_label(node, field) for field in _NAME_FIELDS))
+            yield from filter(None, (_label(node, field) for field in NAME_FIELDS))
         for key, value in node.items():
             if key not in _NOT_OUTCOMES and isinstance(value, dict | list | tuple):
                 inner = key in _CALL_FIELDS or (is_call and key == "function")

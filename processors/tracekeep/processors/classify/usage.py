@@ -71,14 +71,17 @@ def count_once(spans: Sequence[M], parents: Mapping[Any, Any]) -> list[tuple[M, 
     if len(reported) < 2:
         return list(reported.values())
 
-    above = _nearest_above(spans, parents, reported)
-    repeating = {above[span_id] for span_id in reported}
+    is_nested = not reported.keys().isdisjoint(parents.values())
+    above = _nearest_above(spans, parents, reported) if is_nested else {}
+    repeating = {above[span_id] for span_id in reported} if is_nested else set()
     counted: dict[Any, tuple[M, Usage]] = {}
     for span_id, (span, usage) in reported.items():
         if span_id not in repeating:
             same_call = (usage.response_id, usage.output) if usage.response_id else span_id
             if same_call not in counted or usage.input > counted[same_call][1].input:
                 counted[same_call] = (span, usage)
+    if not is_nested:
+        return list(counted.values())
     silent = {
         above[span.span_id]
         for span in spans

@@ -78,10 +78,12 @@ def parse_seconds(value: Any) -> float:
     return float(match[1]) * _SECONDS.get(match[2], 1)
 
 
-def compile_pattern(pattern: str | bytes) -> Any:
+def compile_pattern(pattern: str | bytes, *, any_bytes: bool = False) -> Any:
     """Compiles for RE2, whose matching takes linear time."""
     options = re2.Options()
     options.log_errors = False
+    if any_bytes:
+        options.encoding = re2.Options.Encoding.LATIN1
     try:
         return re2.compile(pattern, options)
     except re2.error as error:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from tracekeep.processors.delivery.sender import MAX_BATCH_BYTES, Parcel
-from tracekeep.processors.threads import new_lock
+from tracekeep.processors.threads import new_reentrant_lock
 
 
 class Queue(Protocol):
@@ -27,7 +27,7 @@ class MemoryQueue:
         self.bytes = 0
         self.limit = limit
         self._on_overflow = on_overflow
-        self._lock = new_lock()
+        self._lock = new_reentrant_lock()
         self._must_keep: deque[Parcel] = deque()
         self._routine: deque[Parcel] = deque()
         self._taken: list[Parcel] = []

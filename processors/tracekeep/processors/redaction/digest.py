@@ -2,7 +2,6 @@
 
 import hmac
 import re
-from collections.abc import Callable
 from typing import Any, Final
 
 import msgspec
@@ -16,9 +15,7 @@ WITHHELD: Final = "tk1:withheld"
 _exact_digest: Final = re.compile(f"{DIGEST_PATTERN}|{WITHHELD}").fullmatch
 _starts_like_json: Final = re.compile(r'\s{0,64}[\[{"]').match
 _decode_json: Final = msgspec.json.Decoder().decode
-_encode_sorted: Final[Callable[[Any], bytes]] = msgspec.json.Encoder(
-    enc_hook=str, order="sorted"
-).encode
+_encode_sorted: Final = msgspec.json.Encoder(enc_hook=str, order="sorted").encode
 
 
 def is_digest(value: object) -> bool:
@@ -39,10 +36,10 @@ def canonical(value: Any) -> bytes:
     """The same bytes for the same content, whether it came as JSON text or as a structure."""
     if isinstance(value, str):
         inner = parsed(value)
-        if inner is value:
-            return value.encode(errors="surrogatepass")
-        return canonical(inner)
-    return value if isinstance(value, bytes) else _encode_sorted(value)
+        text: str = value
+        return text.encode(errors="surrogatepass") if inner is value else canonical(inner)
+    encoded: bytes = value if isinstance(value, bytes) else _encode_sorted(value)
+    return encoded
 
 
 class Digester:

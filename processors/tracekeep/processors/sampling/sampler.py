@@ -50,6 +50,7 @@ class Sampler:
         self.rules = rules
         self.limits = limits
         self.released: list[Release] = []
+        self.released_bytes = 0
         self.traces: dict[Id, Trace] = {}
         self.bytes = 0
         self._payloads = payloads
@@ -76,6 +77,8 @@ class Sampler:
     def started(
         self, trace: Trace, span_id: Id, payload: Any, size: int, is_local_root: bool
     ) -> None:
+        if span_id in trace.parents:  # its end overtook its start
+            return
         trace.open[span_id] = (payload, size, is_local_root)
         trace.was_announced = True
         trace.other_bytes += size
@@ -117,12 +120,16 @@ class Sampler:
         if not trace.open and trace.earlier:
             self._settle(trace)
 
+    def take_released(self) -> list[Release]:
+        released, self.released, self.released_bytes = self.released, [], 0
+        return released
+
     def remember(self, trace_id: Id, memory: Memory) -> None:
         (self._kept if self._is_must_keep(memory.verdict) else self._others).put(trace_id, memory)
 
     def tick(self, now: float) -> None:
         """Decides the traces whose time has come, then as many as memory requires."""
-        self._finish_ready(now)
+        self.finish_ready(now)
         settling, wait = self._settling, self.limits.root_wait
         while settling and settling[0][0] + wait <= now:
             since, _, trace = heapq.heappop(settling)
@@ -142,7 +149,7 @@ class Sampler:
 
     def flush(self, now: float) -> None:
         """Decides the finished traces without waiting for stragglers. Open ones stay undecided."""
-        self._finish_ready(now)
+        self.finish_ready(now)
         settling, self._settling = sorted(self._settling), []
         for _, _, trace in settling:
             self._finish_if_whole(trace, now)
@@ -229,6 +236,7 @@ class Sampler:
             return
         if verdict.keep:
             must_keep = self._is_must_keep(verdict)
+            self.released_bytes += trace.held_bytes
             self.released.append(
                 Release(verdict, spans, must_keep, trace.partial, trace.first_failure, trace.notes)
             )
@@ -255,7 +263,8 @@ class Sampler:
         else:
             heapq.heappush(self._settling, (trace.last_seen, next(self._order), trace))
 
-    def _finish_ready(self, now: float) -> None:
+    def finish_ready(self, now: float) -> None:
+        """Decides the traces that need wait for nothing."""
         ready, self._ready = self._ready, []
         for trace in ready:
             self._finish_if_whole(trace, now)

@@ -27,8 +27,8 @@ class Seen(Struct, gc=False):
     is_local_root: bool
     start: int
     end: int
-    profile: Profile
-    usage: Usage | None
+    profile: Profile = Profile()
+    usage: Usage | None = None
     is_shrunk: bool = False
     is_open: bool = False
 

@@ -28,6 +28,9 @@ from tracekeep.processors.sdk.worker import SDK_SPAN_BYTES, Worker
 from tracekeep.processors.sizes import RECORD_BYTES, size_of
 from tracekeep.processors.totals import Totals
 
+_SAMPLED: Final = 1
+_KEEP_EVERYTHING: Final = ("AlwaysOnSampler", "TraceIdRatioBased{1}", "TraceIdRatioBased{1.0}")
+
 _running: Final[weakref.WeakSet["TracekeepProcessor"]] = weakref.WeakSet()
 
 
@@ -62,6 +65,7 @@ class TracekeepProcessor(TrustedProcessor):
         self._meter_provider = meter_provider
         self._clock = clock
         self._is_shut_down = False
+        self._last_started: Span | None = None
         self._warned_of: set[str] = set()
         self._start(self._first_routes(exporter))
         _running.add(self)
@@ -72,16 +76,22 @@ class TracekeepProcessor(TrustedProcessor):
         """Counts over all traffic. A trace is counted once it has finished."""
         return self._worker.pipeline.totals
 
+    # In the hooks, a span context is indexed as the tuple that it is: 1 is the span id, 2 whether
+    # it is remote, 3 its flags. Its properties would double their cost.
+
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        if not self._is_shut_down:
-            self._worker.inbox.append(span)
+        context = getattr(span, "_context", None)
+        if context is not None and not self._is_shut_down:
+            self._worker.starting[context[1]] = self._last_started = span
 
     def on_end(self, span: ReadableSpan) -> None:
         try:
             if type(span) is not ReadableSpan:
                 span = SdkSpan(from_sdk(span))  # any other kind may lack the private fields
-            context, attributes = span._context, span._attributes
-            if self._is_shut_down or context is None or not context.trace_flags & 1:
+            worker, attributes, parent = self._worker, span._attributes, span._parent
+            context: Any = span._context
+            if self._is_shut_down or not context[3] & _SAMPLED:
+                worker.starting.pop(context[1], None)
                 return
             if type(attributes) is BoundedAttributes:
                 private = getattr(attributes, PRIVATE, None)
@@ -89,14 +99,16 @@ class TracekeepProcessor(TrustedProcessor):
             else:
                 values = plain(attributes)
             size = SDK_SPAN_BYTES + size_of(values.values())
-            if span._events or span._links:
+            events, links = span._events, span._links
+            has_parts = bool(getattr(events, "_dq", events) or getattr(links, "_dq", links))
+            if has_parts:
                 parts: list[Any] = [*span.events, *span.links]
                 size += sum(RECORD_BYTES + size_of(plain(p.attributes).values()) for p in parts)
-            worker = self._worker
-            worker.inbox.append((span, values, size))
+            worker.inbox.append((span, values, size, context[1] in worker.starting, has_parts))
+            worker.starting.pop(context[1], None)
             worker.inbox_bytes += size
-            if worker.inbox_bytes > worker.wake_at_bytes:
-                worker.catch_up()
+            if parent is None or parent[2] or worker.inbox_bytes > worker.attention_bytes:
+                worker.attend()
         except Exception as error:
             warn_of_fault("taking a span", error)
             self.totals.lost("", "traces", "unreadable", False, 1)
@@ -131,8 +143,9 @@ class TracekeepProcessor(TrustedProcessor):
             metrics.withdraw(self.totals)
             self._start(self._worker.destinations.routes)
 
-    def _inspect_set_up(self, span: Any) -> None:
+    def _inspect_set_up(self) -> None:
         """Says, once each, what in the provider works against us."""
+        span, self._last_started = self._last_started, None
         siblings = getattr(getattr(span, "_span_processor", None), "_span_processors", ())
         if raw := [
             type(each).__name__ for each in siblings if not isinstance(each, TrustedProcessor)
@@ -155,6 +168,3 @@ class TracekeepProcessor(TrustedProcessor):
         if message not in self._warned_of:
             self._warned_of.add(message)
             logger.warning(message, subject)
-
-
-_KEEP_EVERYTHING: Final = ("AlwaysOnSampler", "TraceIdRatioBased{1}", "TraceIdRatioBased{1.0}")

@@ -82,7 +82,8 @@ def _flags(own: trace.SpanContext, other: trace.SpanContext | None) -> int:
 
 
 def header_of(context: trace.SpanContext) -> str:
-    return context.trace_state.to_header() if context.trace_state else ""
+    state = context.trace_state
+    return state.to_header() if getattr(state, "_dict", state) else ""
 
 
 def from_sdk(span: sdk.ReadableSpan) -> model.Span:

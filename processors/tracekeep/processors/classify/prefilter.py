@@ -1,0 +1,78 @@
+"""Says, with one RE2 search, whether a payload could hold an outcome.
+
+Only then is it parsed, and only what parsing finds counts: text that imitates a flag costs time,
+but is never taken for one. Every alternative begins with a quote, which RE2 skips to quickly.
+"""
+
+from collections.abc import Iterable
+from itertools import chain
+from typing import Any, Final
+
+import msgspec
+
+from tracekeep.conventions import words
+from tracekeep.conventions.enums import StepKind
+from tracekeep.processors.classify.payloads import ERROR_WORDS, NAME_FIELDS
+from tracekeep.processors.classify.tools import ToolJudge
+from tracekeep.processors.config.fields import compile_pattern
+
+# Put before each payload, so that its start can be matched. An encoded string has a tag and a
+# length before its text, and any other encoded value is taken as notable.
+_START: Final = '"\0'
+_AT_START: Final = rf"\x00(?:(?:\n[\x80-\xff]*[\x00-\x7f])?\s*(?:{ERROR_WORDS}|\{{')|[\x2a\x32])"
+_MOST_JOINED: Final = 2**20
+
+_encode: Final = msgspec.json.Encoder(enc_hook=str).encode
+
+
+def _either(options: Iterable[str]) -> str:
+    return "|".join(sorted(options))
+
+
+class Prefilter:
+    def __init__(self, tools: ToolJudge) -> None:
+        finishes = _either({*words.FAILED_FINISHES, *words.PAUSED_FINISHES}).replace("_", "[_-]")
+        # A tool's JSON result is often a string inside the prompt's JSON, hence the backslashes.
+        colon = r'\\?":\s*'
+        outcomes = [
+            rf'(?:{_either(words.FINISH_FIELDS)}|status){colon}\\?"(?i:{finishes}|error|denied)',
+            rf"(?:isError|is_error){colon}true|(?:success|ok){colon}false",
+            rf'error{colon}(?:\\?"[^"\\]|[{{\[]\s*[^\s}}\]]|true|[1-9])|refusal{colon}"[^"]',
+            rf'(?:{_either(words.APPROVAL_PARTS)}|tool-error|error-text|error-json|__interrupt__)"',
+            rf"approvals{colon}\[\s*\{{",
+            ERROR_WORDS,
+            _AT_START,
+        ]
+        calls = rf'(?:{_either(NAME_FIELDS)})":\s*"{tools.notable_names}'
+        self._search = _searcher(outcomes)
+        self._search_with_calls = _searcher([*outcomes, calls])
+
+    def is_notable(self, payload: Any, kind: StepKind | None) -> bool:
+        """Takes text, a structure, or a value still encoded as protobuf."""
+        try:
+            if isinstance(payload, str):
+                text = payload.encode(errors="replace")
+            else:
+                text = payload if isinstance(payload, bytes) else _encode(payload)
+        except (TypeError, ValueError, RecursionError, RuntimeError):
+            return True
+        search = self._search_with_calls if kind is StepKind.GENERATION else self._search
+        return search(_START.encode() + text) is not None
+
+    def are_quiet(self, payloads: list[tuple[Any, ...]]) -> bool:
+        """True if none of several spans' payloads is notable: one search in place of many."""
+        flat = ["", *chain.from_iterable(payloads)]
+        try:
+            if sum(map(len, flat)) > _MOST_JOINED:
+                return False
+            if type(flat[-1]) is bytes:
+                text = _START.encode().join([b"", *flat[1:]])  # type: ignore[list-item]
+            else:
+                text = _START.join(flat).encode(errors="replace")
+        except TypeError:  # not all of them are text
+            return False
+        return not text or self._search_with_calls(text) is None
+
+
+def _searcher(alternatives: list[str]) -> Any:
+    return compile_pattern(f'"(?:{"|".join(alternatives)})'.encode(), any_bytes=True).search
