@@ -170,8 +170,12 @@ def write_pairs(target: Any, attributes: Attributes) -> None:
 
 
 def _write_pair(item: tuple[str, Any]) -> bytes:
-    pair = KeyValue(key=item[0])
-    write_value(pair.value, item[1])
+    pair = KeyValue()
+    pair.key = item[0]
+    if type(item[1]) is str:
+        pair.value.string_value = item[1]
+    else:
+        write_value(pair.value, item[1])
     return pair.SerializeToString()
 
 

@@ -10,7 +10,7 @@ from tracekeep.conventions.vocabulary import Meaning, Role, vocabulary
 from tracekeep.processors.classify import payloads
 from tracekeep.processors.classify.facts import Profile, Usage
 from tracekeep.processors.classify.layout import Layout, meaningful
-from tracekeep.processors.classify.prefilter import Prefilter
+from tracekeep.processors.classify.prefilter import Prefilter, current_turn
 from tracekeep.processors.classify.signals import Signals, member
 from tracekeep.processors.classify.tools import ToolJudge, tool_in_span_name
 from tracekeep.processors.classify.usage import count, usage_in_json
@@ -42,7 +42,7 @@ class Classifier:
         self._tools = ToolJudge(writes)
         prefilter = Prefilter(self._tools)
         self._is_notable = prefilter.is_notable
-        self.are_quiet = prefilter.are_quiet
+        self._are_quiet = prefilter.are_quiet
         self._layouts_by_meaningful: Final = Memo(Layout, limit=1024)
         self._layouts: Final = Memo(self._layout_for, limit=1024)
         self._counts: Final[Memo[Any, int]] = Memo(lambda value: count(decode(value)), limit=16384)
@@ -56,6 +56,17 @@ class Classifier:
             else self._layout_for(present)
         )
 
+    def look_over(self, spans: list[Attributes]) -> tuple[list[Layout], bool]:
+        """The layouts of several spans, and whether all their payloads can be passed over."""
+        layouts = list(map(self.layout, spans))
+        found = []
+        for layout, attributes in zip(layouts, spans, strict=True):
+            for key in layout.outputs:
+                found.append(attributes[key])
+            if layout.input:
+                found.append(current_turn(attributes[layout.input]))
+        return layouts, self._are_quiet(found)
+
     def _layout_for(self, present: tuple[str, ...]) -> Layout:
         return self._layouts_by_meaningful[meaningful(present)]
 
@@ -68,7 +79,7 @@ class Classifier:
         events: Sequence[Event],
         quiet: bool = False,
     ) -> Profile:
-        """`error` is the message of an ERROR status. For `quiet`, see `are_quiet`."""
+        """`error` is the message of an ERROR status. `quiet` comes from `look_over`."""
         labels = (layout, layout.labels(attributes), name)
         try:
             profile = self._profiles[labels]
@@ -148,7 +159,7 @@ class Classifier:
         return (
             kind is StepKind.GENERATION
             and prompt is not None
-            and is_notable(attributes[prompt], kind)
+            and is_notable(current_turn(attributes[prompt]), kind)
         )
 
     def _read_labels(

@@ -66,14 +66,6 @@ class Layout:
         self.labels: Callable[[Any], Any] = itemgetter(*labels) if labels else lambda _: None
         self.input = self.first(Role.INPUT)
         self.outputs = self.keys[Role.OUTPUT]
-        payloads = [*self.outputs, *self.keys[Role.INPUT][:1]]
-        self.payloads: Callable[[Any], tuple[Any, ...]] = (
-            itemgetter(*payloads)
-            if len(payloads) > 1
-            else (lambda attributes: (attributes[payloads[0]],))
-            if payloads
-            else lambda _: ()
-        )
         self.count_keys = tuple([self.first(role) for role in _COUNT_ROLES])
         self.has_usage = any(self.keys[role] for role in (*_COUNT_ROLES[:2], Role.USAGE))
         self.is_blank = not found

@@ -5,7 +5,6 @@ but is never taken for one. Every alternative begins with a quote, which RE2 ski
 """
 
 from collections.abc import Iterable
-from itertools import chain
 from typing import Any, Final
 
 import msgspec
@@ -59,19 +58,29 @@ class Prefilter:
         search = self._search_with_calls if kind is StepKind.GENERATION else self._search
         return search(_START.encode() + text) is not None
 
-    def are_quiet(self, payloads: list[tuple[Any, ...]]) -> bool:
-        """True if none of several spans' payloads is notable: one search in place of many."""
-        flat = ["", *chain.from_iterable(payloads)]
+    def are_quiet(self, payloads: list[Any]) -> bool:
+        """True if none of the payloads is notable: one search in place of many."""
+        if not payloads:
+            return True
         try:
-            if sum(map(len, flat)) > _MOST_JOINED:
+            if sum(map(len, payloads)) > _MOST_JOINED:
                 return False
-            if type(flat[-1]) is bytes:
-                text = _START.encode().join([b"", *flat[1:]])  # type: ignore[list-item]
-            else:
-                text = _START.join(flat).encode(errors="replace")
+            text = _START.join(["", *payloads]).encode(errors="replace")
         except TypeError:  # not all of them are text
             return False
-        return not text or self._search_with_calls(text) is None
+        return self._search_with_calls(text) is None
+
+
+def current_turn(prompt: Any) -> Any:
+    """A prompt from the user's last message on, where that is easy to find. News is only there."""
+    if type(prompt) is not str:
+        return prompt
+    start = prompt.rfind('"user"')
+    if start < 0 or not prompt.endswith(('{"role": ', '{"role":'), 0, start):
+        return prompt
+    turn = prompt[start:]
+    # Some libraries put tool results in a user message, and the call is then before it.
+    return prompt if turn.find("tool", 0, 200) >= 0 else turn
 
 
 def _searcher(alternatives: list[str]) -> Any:

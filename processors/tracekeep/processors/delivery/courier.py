@@ -16,6 +16,8 @@ from tracekeep.processors.notices import warn, warn_of_fault
 from tracekeep.processors.threads import Bell, start_thread, wait_until
 from tracekeep.processors.totals import Totals
 
+_LINGER: Final = 0.25
+_WORTH_A_REQUEST: Final = 2**18
 _FIRST_WAIT: Final = 0.1
 _LONGEST_WAIT: Final = 5.0
 _LONGEST_REQUESTED_WAIT: Final = 300.0
@@ -40,11 +42,17 @@ class Courier:
         self._bell = Bell()
         self._running = True
         self._retry_at = 0.0
-        self._progress_at = 0.0
+        self._progress_at = self._linger_until = self._flush_until = 0.0
         totals.gauges["tracekeep.queued", (name, signal)] = lambda: queue.bytes
         start_thread(self._run)
 
     def wake(self) -> None:
+        if self._queue.bytes >= _WORTH_A_REQUEST:
+            self._linger_until = 0.0
+        self._bell.ring()
+
+    def send_now(self) -> None:
+        self._linger_until, self._flush_until = 0.0, time.monotonic() + _LINGER
         self._bell.ring()
 
     def stop(self) -> None:
@@ -55,7 +63,7 @@ class Courier:
         """Ends a back-off, for a last attempt before exit."""
         self._retry_at = 0.0
         self._progress_at = time.monotonic()
-        self._bell.ring()
+        self.send_now()
 
     def drain(self, deadline: float) -> None:
         """After `hurry`, waits for as long as deliveries succeed."""
@@ -74,7 +82,7 @@ class Courier:
     def _run(self) -> None:
         failures = 0
         while self._running:
-            pause = self._retry_at - time.monotonic()
+            pause = max(self._retry_at, self._linger_until) - time.monotonic()
             try:
                 batch = self._queue.take() if pause <= 0 else []
                 if batch:
@@ -103,6 +111,9 @@ class Courier:
         self.is_failing = False
         self._progress_at = time.monotonic()
         self._queue.done()
+        if self._queue.bytes < _WORTH_A_REQUEST and self._progress_at > self._flush_until:
+            # A request costs the same CPU as many spans, so let some gather.
+            self._linger_until = self._progress_at + _LINGER
         return 0
 
     def _deliver(self, batch: list[Parcel]) -> None:

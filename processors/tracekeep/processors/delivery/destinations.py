@@ -86,6 +86,8 @@ class Destinations:
                 id(parcel) in due for queue, due in marks for parcel in queue.remaining()
             )
 
+        for _, courier in self._lanes:
+            courier.send_now()
         in_time = wait_until(delivered, deadline)
         losses = sum(courier.losses for _, courier in self._lanes)
         earlier, self._losses_at_last_flush = self._losses_at_last_flush, losses

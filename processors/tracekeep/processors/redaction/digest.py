@@ -13,7 +13,8 @@ DIGEST_PATTERN: Final = r"tk1:[0-9a-f]{8}:[0-9a-f]{32}:[0-9]{1,10}"
 WITHHELD: Final = "tk1:withheld"
 
 _exact_digest: Final = re.compile(f"{DIGEST_PATTERN}|{WITHHELD}").fullmatch
-_starts_like_json: Final = re.compile(r'\s{0,64}[\[{"]').match
+_starts_like_json: Final = re.compile(r'[ \t\r\n]{0,64}[\[{"]').match
+_MAY_NOT_BE_PLAIN: Final = frozenset('t[{" \t\r\n')
 _decode_json: Final = msgspec.json.Decoder().decode
 _encode_sorted: Final = msgspec.json.Encoder(enc_hook=str, order="sorted").encode
 
@@ -49,10 +50,10 @@ class Digester:
 
     def digest(self, value: Any) -> str:
         """A value that is a digest already stays as it is."""
-        if isinstance(value, str) and _exact_digest(value):
-            return value
         try:
-            return self.digest_bytes(canonical(value))
+            if type(value) is str and value[:1] not in _MAY_NOT_BE_PLAIN:
+                return self.digest_bytes(value.encode(errors="surrogatepass"))
+            return value if is_digest(value) else self.digest_bytes(canonical(value))
         except Exception:
             return WITHHELD
 

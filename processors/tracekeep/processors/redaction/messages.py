@@ -36,22 +36,13 @@ _PAYLOADS: Final = _CONTAINERS | {
 _is_label: Final = re.compile(r"[\w.:/-]{1,128}", re.ASCII).fullmatch
 
 
-def _is_part(node: Any) -> bool:
-    if not isinstance(node, dict):
-        return False
-    role, kind = node.get("role"), node.get("type")
-    return (isinstance(role, str) and role in words.ROLES) or (
-        isinstance(kind, str) and kind in _TYPES
-    )
-
-
 def _is_conversation(node: Any) -> bool:
-    return (
-        isinstance(node, list | tuple)
-        and 0 < len(node) <= MAX_PARTS
-        and _is_part(node[0])
-        and all(isinstance(item, dict) for item in node)
-    )
+    if type(node) not in (list, tuple) or not 0 < len(node) <= MAX_PARTS:
+        return False
+    for item in node:
+        if type(item) is not dict:
+            return False
+    return str(node[0].get("type"))[:32] in _TYPES or str(node[0].get("role"))[:32] in words.ROLES
 
 
 class MessageShaper:
@@ -74,16 +65,21 @@ class MessageShaper:
     def message(
         self, node: dict[Any, Any], of_tool: bool = False, depth: int = 0
     ) -> dict[str, Any]:
-        role, kind = str(node.get("role")), str(node.get("type"))
-        of_tool = of_tool or role in _TOOL_PARTS or kind in _TOOL_PARTS
         shaped: dict[str, Any] = {}
         rest = {}
         for key, value in node.items():
-            if value is None:
+            if type(value) is str:
+                if key in _PAYLOADS:
+                    shaped[key] = self._digest(value)
+                elif value in _KNOWN_VALUES.get(key, ()) or self._is_tool_label(key, node, of_tool):
+                    shaped[key] = value
+                else:
+                    rest[str(key)] = value
+            elif value is None:
                 continue
-            if key in _PAYLOADS:
+            elif key in _PAYLOADS:
                 shaped[key] = self._payload(key, value, depth)
-            elif self._is_structure(key, value, of_tool):
+            elif key in ("index", "is_error") and isinstance(value, int) and 0 <= value < 128:
                 shaped[key] = value
             else:
                 rest[str(key)] = value
@@ -104,9 +100,15 @@ class MessageShaper:
     def _parts(self, parts: Any, of_tool: bool, depth: int) -> tuple[dict[str, Any], ...]:
         return tuple([self.message(part, of_tool, depth) for part in parts])
 
-    def _is_structure(self, key: Any, value: Any, of_tool: bool) -> bool:
-        if not isinstance(value, str):
-            return key in ("index", "is_error") and isinstance(value, int) and 0 <= value < 128
-        if of_tool and key in _TOOL_LABELS:
-            return _is_label(value) is not None and self._screen(value) == value
-        return value in _KNOWN_VALUES.get(key, ())
+    def _is_tool_label(self, key: Any, node: dict[Any, Any], of_tool: bool) -> bool:
+        """A tool's name or a call's id. On any other message, `name` is a person's."""
+        of_tool = (
+            of_tool or str(node.get("role")) in _TOOL_PARTS or str(node.get("type")) in _TOOL_PARTS
+        )
+        value = node[key]
+        return (
+            of_tool
+            and key in _TOOL_LABELS
+            and bool(_is_label(value))
+            and self._screen(value) == value
+        )

@@ -338,7 +338,10 @@ class Sampler:
         if not trace.held:
             return
         self._totals.early_verdicts += trace.verdict is None
-        if not self._decide(trace, now).keep and not trace.has_root:
+        if trace.has_root:
+            self._expire(trace, now)
+            return
+        if not self._decide(trace, now).keep:
             trace.partial = PartialReason.MEMORY
         if trace.open:
             self._release(trace)

@@ -50,23 +50,27 @@ def upstream(trace_state: str, trace_id: bytes) -> tuple[int | None, int | None]
     return (threshold, randomness) if randomness >= threshold else (None, explicit)
 
 
+def _threshold_field(threshold: int) -> str:
+    return "th:" + (f"{threshold:014x}".rstrip("0") or "0")
+
+
 def stamped(trace_state: str, trace_id: bytes, threshold: int, randomness: int) -> str:
     """The tracestate with our threshold, never a looser one than it had. Other entries stay."""
+    if not trace_state and randomness != int.from_bytes(trace_id[-7:]):
+        return f"ot={_threshold_field(threshold)};rv:{randomness:014x}"
     fields: list[str] = []
     others: list[str] = []
-    if trace_state:
-        for entry in trace_state.split(","):
-            if entry.startswith("ot="):
-                fields = [field for field in entry[3:].split(";") if not field.startswith("th:")]
-            else:
-                others.append(entry)
+    for entry in trace_state.split(","):
+        if entry.startswith("ot="):
+            fields = [field for field in entry[3:].split(";") if not field.startswith("th:")]
+        else:
+            others.append(entry)
     earlier_threshold, earlier_randomness = upstream(trace_state, trace_id)
     if earlier_randomness is None:
         fields = [field for field in fields if not field.startswith("rv:")]
         if randomness != int.from_bytes(trace_id[-7:]):
             fields.insert(0, f"rv:{randomness:014x}")
-    digits = f"{max(threshold, earlier_threshold or 0):014x}".rstrip("0") or "0"
-    ours = f"th:{digits}"
+    ours = _threshold_field(max(threshold, earlier_threshold or 0))
     for field in fields:
         if len(ours) + len(field) < 256:
             ours += f";{field}"

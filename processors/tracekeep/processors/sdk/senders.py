@@ -1,5 +1,6 @@
 """Lets the application's own exporters and processors stand as destinations."""
 
+import contextvars
 from collections.abc import Callable, Sequence
 from typing import Any, Final
 
@@ -68,7 +69,11 @@ class ProcessorSender(_SdkSender):
         self._processor = processor
 
     def send(self, parcels: Sequence[Parcel]) -> int:
-        records, rejected = self._records(parcels), 0
+        # Our thread suppresses instrumentation, and Logfire drops a span that ends so.
+        return contextvars.Context().run(self._hand_over, self._records(parcels))
+
+    def _hand_over(self, records: list[Any]) -> int:
+        rejected = 0
         for position, span in enumerate(records, 1):
             try:
                 self._processor.on_end(span)

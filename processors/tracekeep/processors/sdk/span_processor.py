@@ -3,9 +3,8 @@
 import time
 import weakref
 from collections.abc import Callable
-from typing import Any, Final
+from typing import Final
 
-from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.context import Context
 from opentelemetry.metrics import MeterProvider
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
@@ -15,7 +14,7 @@ from tracekeep.processors.classify.facts import Profile
 from tracekeep.processors.config import ConfigSource, load_config
 from tracekeep.processors.delivery.destinations import Route
 from tracekeep.processors.keys import process_key
-from tracekeep.processors.notices import logger, warn_of_fault
+from tracekeep.processors.notices import logger
 from tracekeep.processors.sdk import metrics
 from tracekeep.processors.sdk.lifecycle import (
     SHUTDOWN_SECONDS,
@@ -23,12 +22,10 @@ from tracekeep.processors.sdk.lifecycle import (
     restart_after_fork,
     routes_for,
 )
-from tracekeep.processors.sdk.spans import PRIVATE, SdkSpan, from_sdk, plain
-from tracekeep.processors.sdk.worker import SDK_SPAN_BYTES, Worker
-from tracekeep.processors.sizes import RECORD_BYTES, size_of
+from tracekeep.processors.sdk.spans import SdkSpan
+from tracekeep.processors.sdk.worker import Worker
 from tracekeep.processors.totals import Totals
 
-_SAMPLED: Final = 1
 _KEEP_EVERYTHING: Final = ("AlwaysOnSampler", "TraceIdRatioBased{1}", "TraceIdRatioBased{1.0}")
 
 _running: Final[weakref.WeakSet["TracekeepProcessor"]] = weakref.WeakSet()
@@ -37,7 +34,7 @@ _running: Final[weakref.WeakSet["TracekeepProcessor"]] = weakref.WeakSet()
 def note_on_trace(trace_id: int, span_id: int, profile: Profile) -> None:
     """Tells every span processor what a log record said about a span."""
     for processor in list(_running):
-        processor._worker.note(trace_id, span_id, profile)
+        processor._worker.inbox.note(trace_id, span_id, profile)
 
 
 class TrustedProcessor(SpanProcessor):
@@ -65,7 +62,6 @@ class TracekeepProcessor(TrustedProcessor):
         self._meter_provider = meter_provider
         self._clock = clock
         self._is_shut_down = False
-        self._last_started: Span | None = None
         self._warned_of: set[str] = set()
         self._start(self._first_routes(exporter))
         _running.add(self)
@@ -76,42 +72,11 @@ class TracekeepProcessor(TrustedProcessor):
         """Counts over all traffic. A trace is counted once it has finished."""
         return self._worker.pipeline.totals
 
-    # In the hooks, a span context is indexed as the tuple that it is: 1 is the span id, 2 whether
-    # it is remote, 3 its flags. Its properties would double their cost.
-
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
-        context = getattr(span, "_context", None)
-        if context is not None and not self._is_shut_down:
-            self._worker.starting[context[1]] = self._last_started = span
+        self._worker.inbox.started(span)
 
     def on_end(self, span: ReadableSpan) -> None:
-        try:
-            if type(span) is not ReadableSpan:
-                span = SdkSpan(from_sdk(span))  # any other kind may lack the private fields
-            worker, attributes, parent = self._worker, span._attributes, span._parent
-            context: Any = span._context
-            if self._is_shut_down or not context[3] & _SAMPLED:
-                worker.starting.pop(context[1], None)
-                return
-            if type(attributes) is BoundedAttributes:
-                private = getattr(attributes, PRIVATE, None)
-                values = attributes._dict | private if private else attributes._dict
-            else:
-                values = plain(attributes)
-            size = SDK_SPAN_BYTES + size_of(values.values())
-            events, links = span._events, span._links
-            has_parts = bool(getattr(events, "_dq", events) or getattr(links, "_dq", links))
-            if has_parts:
-                parts: list[Any] = [*span.events, *span.links]
-                size += sum(RECORD_BYTES + size_of(plain(p.attributes).values()) for p in parts)
-            worker.inbox.append((span, values, size, context[1] in worker.starting, has_parts))
-            worker.starting.pop(context[1], None)
-            worker.inbox_bytes += size
-            if parent is None or parent[2] or worker.inbox_bytes > worker.attention_bytes:
-                worker.attend()
-        except Exception as error:
-            warn_of_fault("taking a span", error)
-            self.totals.lost("", "traces", "unreadable", False, 1)
+        self._worker.inbox.ended(span)
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         """Sends finished traces and leaves open ones undecided. True if all of it arrived."""
@@ -143,9 +108,8 @@ class TracekeepProcessor(TrustedProcessor):
             metrics.withdraw(self.totals)
             self._start(self._worker.destinations.routes)
 
-    def _inspect_set_up(self) -> None:
+    def _inspect_set_up(self, span: Span) -> None:
         """Says, once each, what in the provider works against us."""
-        span, self._last_started = self._last_started, None
         siblings = getattr(getattr(span, "_span_processor", None), "_span_processors", ())
         if raw := [
             type(each).__name__ for each in siblings if not isinstance(each, TrustedProcessor)

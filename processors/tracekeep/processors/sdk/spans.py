@@ -86,10 +86,8 @@ def header_of(context: trace.SpanContext) -> str:
     return state.to_header() if getattr(state, "_dict", state) else ""
 
 
-def from_sdk(span: sdk.ReadableSpan) -> model.Span:
-    context, parent, status = span.context, span.parent, span.status
-    assert context is not None
-    links = [
+def _links_of(span: sdk.ReadableSpan) -> list[model.Link]:
+    return [
         model.Link(
             link.context.trace_id.to_bytes(16),
             link.context.span_id.to_bytes(8),
@@ -100,8 +98,12 @@ def from_sdk(span: sdk.ReadableSpan) -> model.Span:
         )
         for link in span.links
     ]
-    private = getattr(getattr(span, "_attributes", None), PRIVATE, {})
-    return model.Span(
+
+
+def from_sdk(span: sdk.ReadableSpan) -> model.Span:
+    context, parent, status = span.context, span.parent, span.status
+    assert context is not None
+    converted = model.Span(
         origin_of(span.resource, span.instrumentation_scope),
         context.trace_id.to_bytes(16),
         context.span_id.to_bytes(8),
@@ -109,18 +111,27 @@ def from_sdk(span: sdk.ReadableSpan) -> model.Span:
         str(span.name),
         int(span.start_time or 0),
         int(span.end_time or time.time_ns()),
-        plain(span.attributes) | private,
-        span.kind.value + 1,
-        status.status_code.value,
+        {},
+        span.kind._value_ + 1,
+        status.status_code._value_,
         status.description or "",
         header_of(context),
         _flags(context, parent),
-        events_of(span),
-        links,
-        span.dropped_attributes,
-        span.dropped_events,
-        span.dropped_links,
     )
+    held: Any = span._attributes if type(span) is sdk.ReadableSpan else None
+    if type(held) is BoundedAttributes and not span._events and not span._links:
+        # The usual span, without the SDK's slow views of its parts.
+        converted.attributes = held._dict | vars(held).get(PRIVATE, {})
+        converted.dropped_attributes = held.dropped
+        converted.dropped_events = getattr(span._events, "dropped", 0)
+        converted.dropped_links = getattr(span._links, "dropped", 0)
+        return converted
+    private = getattr(getattr(span, "_attributes", None), PRIVATE, {})
+    converted.attributes = plain(span.attributes) | private
+    converted.events, converted.links = events_of(span), _links_of(span)
+    converted.dropped_attributes = span.dropped_attributes
+    converted.dropped_events, converted.dropped_links = span.dropped_events, span.dropped_links
+    return converted
 
 
 class SdkSpan(sdk.ReadableSpan):
