@@ -38,7 +38,7 @@ def through_sdk(files, rate, _folder):
                 for_logs.on_emit(sdk_logs.writable(record))
             else:
                 for_spans.on_end(SdkSpan(record))
-    assert for_spans.force_flush()
+        assert for_spans.force_flush()
     assert for_logs.force_flush()
     out_logs = [sdk_logs.from_sdk(record) for record in logs.get_finished_logs()]
     for_spans.shutdown()

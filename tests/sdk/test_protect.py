@@ -123,7 +123,7 @@ def test_logfire_s_own_pipeline_is_covered():
         done = run(
             """
 import logfire
-logfire.configure(send_to_logfire=False, metrics=False)
+logfire.configure(send_to_logfire=False, metrics=False, inspect_arguments=False)
 protect()
 with logfire.span("answer {question}", question=CANARY):
     logfire.error("failed for {who}", who=CANARY)

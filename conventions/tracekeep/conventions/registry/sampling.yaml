@@ -13,6 +13,10 @@ groups:
         brief: "The chance was drawn for the session, not the trace."
         stability: development
         type: boolean
+      - id: tracekeep.sampling.would_drop
+        brief: The span left in a dry run. Its verdict was to drop it.
+        stability: development
+        type: boolean
       - id: tracekeep.sampling.partial
         brief: Spans of this trace are missing or never ended.
         stability: development
