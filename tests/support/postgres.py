@@ -87,3 +87,10 @@ def postgres():
     """Import it into a test module or a conftest; `postgres.new_database()` gives a URL."""
     with running_postgres() as server:
         yield server
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.interop)])
+def store_settings(request):
+    """The `store` section for each database in turn. Import `postgres` along with it."""
+    is_sqlite = request.param == "sqlite"
+    return {} if is_sqlite else {"url": request.getfixturevalue("postgres").new_database()}

@@ -1,0 +1,218 @@
+"""What runs and steps share: a span, private content, spending, and a failure."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Final, Self
+
+from msgspec.structs import replace
+from opentelemetry import context, trace
+
+from tracekeep.agent import inspection
+from tracekeep.agent.budgets import REMAINING_KEYS, Spending, remaining
+from tracekeep.agent.decorating import F, decorated
+from tracekeep.agent.errors import BudgetExceededError, FailureError, failure_of, remember
+from tracekeep.agent.meter import SCOPE, Node, node_of
+from tracekeep.agent.policy import DEFAULT_POLICY
+from tracekeep.conventions import attributes as keys
+from tracekeep.conventions.enums import HandoffState, Interruption, StepKind, StepOutcome
+from tracekeep.conventions.vocabulary import Meaning
+from tracekeep.processors.classify.facts import Profile, Usage
+from tracekeep.processors.notices import warn_of_fault
+from tracekeep.processors.sdk.spans import attach_private
+from tracekeep.store.records import Failure
+
+if TYPE_CHECKING:
+    from tracekeep.agent.runs import Run
+
+_DENIALS: Final = ("permission_denied", "guardrail_blocked", "refused")
+_SIZED: Final = (str, list, dict, tuple)
+_FINDERS: Final = (StepKind.TOOL, StepKind.RETRIEVER)
+_MAX_PASSED_UP: Final = 64
+_MARKS: Final[dict[Meaning, dict[str, Any]]] = {
+    Meaning.PAUSED: {keys.HANDOFF_STATE: HandoffState.NEEDS_APPROVAL.value},
+    Meaning.TRANSFER: {keys.STEP_TRANSFER: True},
+    Meaning.CANCELLED: {keys.STEP_INTERRUPTION: Interruption.CANCELLED.value},
+}
+
+
+class Scope:
+    """Made in one place, entered once. As a decorator it is copied for each call."""
+
+    run: "Run"
+    name: str
+    kind: StepKind
+    id: str
+    span: trace.Span = trace.INVALID_SPAN
+    token: Any
+    spending: Spending
+    parent: "Scope | None" = None
+    given: Any = None
+    made: Any = None
+    failure: Failure | None = None
+    outcome: StepOutcome | None = None
+    attempt = 1
+    _earlier: Sequence[Failure] = ()
+    _passed_up: tuple[Failure, ...] = ()
+    _has_output = False
+
+    def output(self, value: Any) -> None:
+        """Records the result. Like all content, it leaves only as a digest."""
+        self.made, self._has_output = self.keep_private(keys.STEP_OUTPUT_DIGEST, value), True
+
+    def fail(
+        self,
+        reason: str | BaseException,
+        type: str | None = None,
+        *,
+        message: str | None = None,
+        evidence: object = None,
+        related_step: str | None = None,
+    ) -> Failure:
+        """Records a failure without raising. Takes a reason, or an exception that you caught."""
+        if isinstance(reason, BaseException):
+            return self._record_error(reason)
+        named = FailureError(
+            reason, type, message=message, evidence=evidence, related_step=related_step
+        )
+        return self._record(self._judged(named))
+
+    def __call__(self, function: F) -> F:
+        return decorated(function, lambda: copy.copy(self))
+
+    def __enter__(self) -> Self:
+        raise NotImplementedError
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        try:
+            self._conclude(error)
+        except Exception as fault:
+            warn_of_fault("ending a step", fault)
+        finally:
+            context.detach(self.token)
+            self.span.end()
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, _type: object, error: BaseException | None, _tb: object) -> None:
+        self.__exit__(None, error, None)
+
+    def keep_private(self, key: str, value: Any) -> Any:
+        """Returns the value as it was kept."""
+        if type(value) is list or type(value) is dict:
+            value = value.copy()
+        if value is not None:
+            attach_private(self.span, key, value)
+        return value
+
+    def charge(self, tokens: int = 0, cost: float = 0.0, tool_calls: int = 0) -> None:
+        scope: Scope | None = self
+        with self.run.lock:
+            while scope is not None:
+                spending = scope.spending
+                spending.tokens += tokens
+                spending.cost += cost
+                spending.tool_calls += tool_calls
+                scope = scope.parent
+
+    def count_call(self, node: Node | None, profile: Profile, usage: Usage | None) -> None:
+        node = node or node_of(self.span) or Node(self, None, True)
+        with self.run.lock:
+            self.charge(*self.run.tally.add(node, profile, usage, is_priced=self.run.is_priced))
+
+    def _start(
+        self,
+        outer: context.Context,
+        attributes: Mapping[str, Any],
+        links: Sequence[trace.Link] = (),
+    ) -> None:
+        outer = context.set_value(SCOPE, self, outer)
+        tracer = self.run.setting.tracer
+        self.span = tracer.start_span(self.name, outer, attributes=attributes, links=links)
+        self.context = trace.set_span_in_context(self.span, outer)
+        self.token = context.attach(self.context)
+        self.given = self.keep_private(keys.STEP_INPUT_DIGEST, self.given)
+
+    def _conclude(self, error: BaseException | None) -> None:
+        run, spending = self.run, self.spending
+        attributes: dict[str, Any] = {
+            keys.BUDGET_TIME_SPENT: spending.seconds,
+            keys.BUDGET_TOKENS_SPENT: spending.tokens,
+            keys.BUDGET_TOOL_CALLS_SPENT: spending.tool_calls,
+        }
+        if spending.cost or run.is_priced:
+            attributes[keys.BUDGET_COST_SPENT] = spending.cost
+        meaning = None if error is None else inspection.control_flow(error)
+        if meaning:
+            attributes |= _MARKS.get(meaning, {})
+        elif error is not None:
+            failure = self._record_error(error)
+            if self.parent is not None:
+                self.parent._passed_up = (*self.parent._passed_up[-_MAX_PASSED_UP:], failure)
+        for name, left in remaining(run.available).items():
+            attributes[REMAINING_KEYS[name]] = left
+            if left < 0 and self.failure is None and self._answers_for_overspending():
+                self._record(self._judged(BudgetExceededError(name)))
+        if self.failure is None and not meaning:
+            made = self.made
+            is_empty = self._has_output and (
+                made is None or (isinstance(made, _SIZED) and not made)
+            )
+            self.outcome = StepOutcome.EMPTY if is_empty else StepOutcome.OK
+            # Our processor reads a tool's result more closely, and only if the trace is kept.
+            if (
+                is_empty
+                or made is None
+                or not (self.kind in _FINDERS and run.setting.has_processor)
+            ):
+                attributes[keys.STEP_OUTCOME] = self.outcome.value
+        self.span.set_attributes(attributes)
+
+    def _answers_for_overspending(self) -> bool:
+        return True
+
+    def _record_error(self, error: BaseException) -> Failure:
+        name = inspection.class_name(error)
+        self.span.set_attribute("error.type", name)
+        known = (failure_of(link) for link in inspection.causes(error))
+        below = next((each for each in known if any(each is up for up in self._passed_up)), None)
+        if below is None or (isinstance(error, FailureError) and failure_of(error) is not below):
+            details = {"exception.type": name, "exception.stacktrace": inspection.frames_of(error)}
+            self.span.add_event("exception", details)
+            failure = self._record(self._judged(error))
+        else:  # judged where it began
+            failure = self._record(below, below.related_step or below.step)
+        remember(error, failure)
+        return failure
+
+    def _judged(self, error: BaseException) -> Failure:
+        place = {"step": self.id, "attempt": self.attempt}
+        for policy in (self.run.policy, DEFAULT_POLICY):
+            try:
+                found = replace(policy.classify(error, self.kind), **place)
+                return policy.decide(found, self._earlier)
+            except Exception as fault:
+                warn_of_fault("the recovery policy", fault)
+        raise AssertionError("the default policy failed")
+
+    def _record(self, failure: Failure, related_step: str | None = None) -> Failure:
+        self.failure = self.run.history.last_failure = failure
+        self.outcome = StepOutcome.DENIED if failure.reason in _DENIALS else StepOutcome.ERROR
+        attributes = {
+            keys.FAILURE_TYPE: str(failure.type),
+            keys.FAILURE_REASON: failure.reason,
+            keys.FAILURE_RECOVERABILITY: str(failure.recoverability),
+            keys.FAILURE_NEXT_ACTION: str(failure.next_action),
+            keys.STEP_OUTCOME: self.outcome.value,
+        }
+        if related := related_step or failure.related_step:
+            attributes[keys.FAILURE_RELATED_STEP] = related
+        evidence = failure.evidence or ""
+        if evidence in REMAINING_KEYS or (evidence.isdecimal() and len(evidence) == 3):
+            attributes[keys.FAILURE_EVIDENCE] = evidence
+        else:
+            self.keep_private(keys.FAILURE_EVIDENCE, failure.evidence)
+        self.keep_private(keys.FAILURE_MESSAGE, failure.message)
+        self.span.set_attributes(attributes)
+        self.span.set_status(trace.StatusCode.ERROR)
+        return failure
