@@ -37,8 +37,8 @@ def test_a_newer_schema_is_refused(store):
 def test_a_fault_quotes_no_value(store):
     twice = text("INSERT INTO tracekeep_erasures VALUES (:owner, 1), (:owner, 2)")
     with pytest.raises(StoreError) as raised, store.database.writing() as connection:
-        connection.execute(twice, {"owner": CANARY + "!"})
-    assert CANARY not in str(raised.value)
+        connection.execute(twice, {"owner": "private"})
+    assert "private" not in str(raised.value)
     assert raised.value.__suppress_context__
 
 

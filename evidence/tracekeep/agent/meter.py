@@ -28,21 +28,22 @@ _CALLS_REMEMBERED: Final = 128
 
 
 class Node:
-    """A span inside a run."""
+    """A span inside a run: a step's, the run's own, or an instrumentor's."""
 
-    __slots__ = ("has_call_below", "has_tool_below", "is_ours", "parent", "scope")
-
-    def __init__(self, scope: "Scope", parent: "Node | None", is_ours: bool) -> None:
-        self.scope = scope
-        self.parent = parent
-        self.is_ours = is_ours
-        self.has_tool_below = self.has_call_below = False
+    above: "Node | None" = None
+    has_call_below = has_tool_below = False
 
     def mark_above(self, flag: str) -> None:
-        node = self.parent
+        node = self.above
         while node is not None and not getattr(node, flag):
             setattr(node, flag, True)
-            node = node.parent
+            node = node.above
+
+
+class _Foreign(Node):
+    def __init__(self, scope: "Scope", above: Node | None) -> None:
+        self.scope = scope
+        self.above = above
 
 
 class _Call(NamedTuple):
@@ -52,7 +53,10 @@ class _Call(NamedTuple):
 
 
 class Tally:
-    """A run's model calls, which a parent or a second instrumentor may report again."""
+    """A run's model calls, which a parent or a second instrumentor may report again.
+
+    `open` are the instrumentors' spans that have not ended.
+    """
 
     _tokens: int
     _cost: float
@@ -68,8 +72,8 @@ class Tally:
         self._calls[node] = _Call(node, profile, usage)
         link: Node | None = node
         while link is not None and link not in self._parents:
-            self._parents[link] = link.parent
-            link = link.parent
+            self._parents[link] = link.above
+            link = link.above
         tokens, cost = 0, 0.0
         for call, counted in count_once(list(self._calls.values()), self._parents):
             tokens += counted.input + counted.output
@@ -82,7 +86,7 @@ class Tally:
         return added
 
     def _may_be_repeated(self) -> bool:
-        return any(node.has_call_below and not node.is_ours for node in list(self.open.values()))
+        return any(node.has_call_below for node in list(self.open.values()))
 
     def _forget(self) -> None:
         self._calls: dict[Node, _Call] = {}
@@ -99,17 +103,13 @@ def _cost(profile: Profile, usage: Usage) -> float:
 
 
 # The open spans of all runs, by span id.
-_nodes: Final[dict[int, Node]] = {}
-
-
-def node_of(span: Any) -> Node | None:
-    return _nodes.get(span.get_span_context().span_id)
+open_spans: Final[dict[int, Any]] = {}
 
 
 def forget_open_spans(tally: Tally) -> None:
     """When a run ends, so that a span that never does holds no memory."""
     for span_id in list(tally.open):
-        _nodes.pop(span_id, None)
+        open_spans.pop(span_id, None)
     tally.open.clear()
 
 
@@ -130,32 +130,33 @@ def read_call(span: Any, known: dict[str, Any]) -> tuple[Profile, Usage | None]:
 class Meter(TrustedProcessor):
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         try:
-            parent = _nodes.get(span.parent.span_id) if span.parent else None
+            origin = span._instrumentation_scope
+            if origin is not None and origin.name == TRACER_NAME:
+                return
+            above = open_spans.get(span._parent.span_id) if span._parent else None
             scope: Any = get_value(SCOPE, parent_context) or get_value(SCOPE)
-            scope = scope or (parent and parent.scope)
+            scope = scope or (above.scope if isinstance(above, _Foreign) else above)
             if scope is None or not scope.run.is_open:
                 return
-            origin = span.instrumentation_scope
-            is_ours = origin is not None and origin.name == TRACER_NAME
-            span_id = span.get_span_context().span_id
-            _nodes[span_id] = scope.run.tally.open[span_id] = Node(scope, parent, is_ours)
-            if not is_ours and keys.RUN_ID not in (present := span.attributes or {}):
-                span.set_attributes({k: v for k, v in scope.run.stamp.items() if k not in present})
+            span_id, run = span.get_span_context().span_id, scope.run
+            open_spans[span_id] = run.tally.open[span_id] = _Foreign(scope, above)
+            present = span.attributes or {}
+            span.set_attributes({key: id for key, id in run.stamp.items() if key not in present})
         except Exception as error:
             warn_of_fault("following a span in a run", error)
 
     def on_end(self, span: ReadableSpan) -> None:
         try:
-            node = _nodes.pop(span_id := span.context.span_id, None) if span.context else None
-            if node is not None:
+            span_id = span._context.span_id if span._context else 0
+            node = open_spans.pop(span_id, None)
+            if type(node) is _Foreign:
                 node.scope.run.tally.open.pop(span_id, None)
-                if not node.is_ours:
-                    _count(node, span)
+                _count(node, span)
         except Exception as error:
             warn_of_fault("counting a span against a budget", error)
 
 
-def _count(node: Node, span: ReadableSpan) -> None:
+def _count(node: _Foreign, span: ReadableSpan) -> None:
     scope, (profile, usage) = node.scope, read_call(span, {})
     is_new = False
     if usage is not None or profile.kind in MODEL_CALLS:

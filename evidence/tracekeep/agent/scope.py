@@ -11,7 +11,7 @@ from tracekeep.agent import inspection
 from tracekeep.agent.budgets import REMAINING_KEYS, Spending, remaining
 from tracekeep.agent.decorating import F, decorated
 from tracekeep.agent.errors import BudgetExceededError, FailureError, failure_of, remember
-from tracekeep.agent.meter import SCOPE, Node, node_of
+from tracekeep.agent.meter import SCOPE, Node, open_spans
 from tracekeep.agent.policy import DEFAULT_POLICY
 from tracekeep.conventions import attributes as keys
 from tracekeep.conventions.enums import HandoffState, Interruption, StepKind, StepOutcome
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _DENIALS: Final = ("permission_denied", "guardrail_blocked", "refused")
 _SIZED: Final = (str, list, dict, tuple)
 _FINDERS: Final = (StepKind.TOOL, StepKind.RETRIEVER)
+_OK, _EMPTY = StepOutcome.OK, StepOutcome.EMPTY  # looking a member up is slow
 _MAX_PASSED_UP: Final = 64
 _MARKS: Final[dict[Meaning, dict[str, Any]]] = {
     Meaning.PAUSED: {keys.HANDOFF_STATE: HandoffState.NEEDS_APPROVAL.value},
@@ -35,7 +36,7 @@ _MARKS: Final[dict[Meaning, dict[str, Any]]] = {
 }
 
 
-class Scope:
+class Scope(Node):
     """Made in one place, entered once. As a decorator it is copied for each call."""
 
     run: "Run"
@@ -54,6 +55,7 @@ class Scope:
     _earlier: Sequence[Failure] = ()
     _passed_up: tuple[Failure, ...] = ()
     _has_output = False
+    _span_id = 0
 
     def output(self, value: Any) -> None:
         """Records the result. Like all content, it leaves only as a digest."""
@@ -88,6 +90,7 @@ class Scope:
         except Exception as fault:
             warn_of_fault("ending a step", fault)
         finally:
+            open_spans.pop(self._span_id, None)
             context.detach(self.token)
             self.span.end()
 
@@ -99,11 +102,9 @@ class Scope:
 
     def keep_private(self, key: str, value: Any) -> Any:
         """Returns the value as it was kept."""
-        if type(value) is list or type(value) is dict:
-            value = value.copy()
         if value is not None:
             attach_private(self.span, key, value)
-        return value
+        return value.copy() if type(value) is list or type(value) is dict else value
 
     def charge(self, tokens: int = 0, cost: float = 0.0, tool_calls: int = 0) -> None:
         scope: Scope | None = self
@@ -115,8 +116,7 @@ class Scope:
                 spending.tool_calls += tool_calls
                 scope = scope.parent
 
-    def count_call(self, node: Node | None, profile: Profile, usage: Usage | None) -> None:
-        node = node or node_of(self.span) or Node(self, None, True)
+    def count_call(self, node: Node, profile: Profile, usage: Usage | None) -> None:
         with self.run.lock:
             self.charge(*self.run.tally.add(node, profile, usage, is_priced=self.run.is_priced))
 
@@ -128,9 +128,14 @@ class Scope:
     ) -> None:
         outer = context.set_value(SCOPE, self, outer)
         tracer = self.run.setting.tracer
-        self.span = tracer.start_span(self.name, outer, attributes=attributes, links=links)
+        span = self.span = tracer.start_span(self.name, outer, attributes=attributes, links=links)
         self.context = trace.set_span_in_context(self.span, outer)
         self.token = context.attach(self.context)
+        if span.is_recording():
+            self._span_id = span.get_span_context().span_id
+            open_spans[self._span_id] = self
+            if parent := getattr(span, "parent", None):
+                self.above = open_spans.get(parent.span_id)
         self.given = self.keep_private(keys.STEP_INPUT_DIGEST, self.given)
 
     def _conclude(self, error: BaseException | None) -> None:
@@ -158,14 +163,14 @@ class Scope:
             is_empty = self._has_output and (
                 made is None or (isinstance(made, _SIZED) and not made)
             )
-            self.outcome = StepOutcome.EMPTY if is_empty else StepOutcome.OK
+            self.outcome = _EMPTY if is_empty else _OK
             # Our processor reads a tool's result more closely, and only if the trace is kept.
             if (
                 is_empty
                 or made is None
                 or not (self.kind in _FINDERS and run.setting.has_processor)
             ):
-                attributes[keys.STEP_OUTCOME] = self.outcome.value
+                attributes[keys.STEP_OUTCOME] = "empty" if is_empty else "ok"
         self.span.set_attributes(attributes)
 
     def _answers_for_overspending(self) -> bool:

@@ -7,7 +7,7 @@ from opentelemetry import context
 
 from tracekeep.agent.budgets import Spending, remaining
 from tracekeep.agent.errors import BudgetExceededError
-from tracekeep.agent.meter import SCOPE, node_of, read_call
+from tracekeep.agent.meter import SCOPE, read_call
 from tracekeep.agent.scope import Scope
 from tracekeep.conventions import attributes as keys
 from tracekeep.conventions.enums import StepKind
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tracekeep.agent.runs import Run
 
 _KINDS: Final[dict[str, StepKind]] = {kind.value: kind for kind in StepKind}
+_TOOL: Final = StepKind.TOOL
 
 
 class Step(Scope):
@@ -80,7 +81,7 @@ class Step(Scope):
         if parent is None or parent.run is not run:  # as in a thread that was given only the run
             parent, outer = run, run.context
         self.parent, self.spending = parent, Spending()
-        attributes: dict[str, Any] = {**run.stamp, keys.STEP_KIND: self.kind.value}
+        attributes: dict[str, Any] = {**run.stamp, keys.STEP_KIND: str(self.kind)}
         refusal = None
         with run.lock:
             index, previous = history.next_index, history.state
@@ -99,14 +100,14 @@ class Step(Scope):
             attributes[keys.STEP_PREVIOUS_STATE] = previous
         if state := self.state or previous:
             attributes[keys.STEP_STATE] = self.state = state
-        if self.kind is StepKind.TOOL:
+        if self.kind is _TOOL:
             attributes["gen_ai.operation.name"] = "execute_tool"
             attributes["gen_ai.tool.name"] = self.name
         if self._attributes:
             attributes = {**self._attributes, **attributes}
         self._start(outer, attributes)
-        if self.kind is StepKind.TOOL and (node := node_of(self.span)):
-            node.mark_above("has_tool_below")
+        if self.kind is _TOOL and run.tally.open:
+            self.mark_above("has_tool_below")
         if refusal is not None:
             self.__exit__(None, refusal, None)
             raise refusal
@@ -116,12 +117,12 @@ class Step(Scope):
         """Under the run's lock, so that parallel steps cannot share its last tool call."""
         run, kind = self.run, self.kind
         for name, left in remaining(run.available).items() if self.is_budgeted else ():
-            is_needed = kind is StepKind.TOOL if name == "tool_calls" else kind in MODEL_CALLS
+            is_needed = kind is _TOOL if name == "tool_calls" else kind in MODEL_CALLS
             if left < 0 or (left == 0 and is_needed):
                 raise BudgetExceededError(name, dict(run.history.results))
         if self.state is not None:
             run.history.move_to(self.state)
-        if kind is StepKind.TOOL:
+        if kind is _TOOL:
             self.charge(tool_calls=1)
 
     def _conclude(self, error: BaseException | None) -> None:
@@ -134,7 +135,7 @@ class Step(Scope):
             }
             profile, usage = read_call(self.span, own)
             if usage is not None:
-                self.count_call(None, profile, usage)
+                self.count_call(self, profile, usage)
             elif cost := (self._usage or {}).get("gen_ai.usage.cost"):
                 self.charge(cost=cost)
         super()._conclude(error)
