@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 from opentelemetry.context import Context, create_key, get_value
 from opentelemetry.sdk.trace import ReadableSpan, Span
 
-from tracekeep.conventions import attributes as keys
 from tracekeep.conventions.enums import StepKind
 from tracekeep.processors.classify.classifier import Classifier
 from tracekeep.processors.classify.facts import MODEL_CALLS, Profile, Usage

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Final, Self
 
 from msgspec.structs import replace
 from opentelemetry import context, trace
+from opentelemetry.attributes import BoundedAttributes
 
 from tracekeep.agent import inspection
 from tracekeep.agent.budgets import REMAINING_KEYS, Spending, remaining
@@ -123,20 +124,34 @@ class Scope(Node):
     def _start(
         self,
         outer: context.Context,
-        attributes: Mapping[str, Any],
+        attributes: Mapping[str, Any] | None,
         links: Sequence[trace.Link] = (),
     ) -> None:
-        outer = context.set_value(SCOPE, self, outer)
+        outer = context.Context({**outer, SCOPE: self})
         tracer = self.run.setting.tracer
         span = self.span = tracer.start_span(self.name, outer, attributes=attributes, links=links)
-        self.context = trace.set_span_in_context(self.span, outer)
+        self.context = trace.set_span_in_context(span, outer)
         self.token = context.attach(self.context)
         if span.is_recording():
             self._span_id = span.get_span_context().span_id
             open_spans[self._span_id] = self
-            if parent := getattr(span, "parent", None):
+            if parent := getattr(span, "_parent", None):
                 self.above = open_spans.get(parent.span_id)
-        self.given = self.keep_private(keys.STEP_INPUT_DIGEST, self.given)
+        if self.given is not None:
+            self.given = self.keep_private(keys.STEP_INPUT_DIGEST, self.given)
+
+    def _set_own(self, attributes: dict[str, Any]) -> None:
+        """Our values are plain scalars, and the SDK's check of each costs more than our own work."""
+        held: Any = getattr(self.span, "_attributes", None)
+        if (
+            type(held) is BoundedAttributes
+            and held.max_value_len is None
+            and len(held._dict) + len(attributes) <= (held.maxlen or 0)
+            and not held._immutable
+        ):
+            held._dict.update(attributes)
+        else:
+            self.span.set_attributes(attributes)
 
     def _conclude(self, error: BaseException | None) -> None:
         run, spending = self.run, self.spending
@@ -171,7 +186,7 @@ class Scope(Node):
                 or not (self.kind in _FINDERS and run.setting.has_processor)
             ):
                 attributes[keys.STEP_OUTCOME] = "empty" if is_empty else "ok"
-        self.span.set_attributes(attributes)
+        self._set_own(attributes)
 
     def _answers_for_overspending(self) -> bool:
         return True

@@ -1,11 +1,11 @@
 """One step of a run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, Final, Self
 
 from opentelemetry import context
 
-from tracekeep.agent.budgets import Spending, remaining
+from tracekeep.agent.budgets import Spending
 from tracekeep.agent.errors import BudgetExceededError
 from tracekeep.agent.meter import SCOPE, read_call
 from tracekeep.agent.scope import Scope
@@ -21,6 +21,13 @@ if TYPE_CHECKING:
 
 _KINDS: Final[dict[str, StepKind]] = {kind.value: kind for kind in StepKind}
 _TOOL: Final = StepKind.TOOL
+# With exactly nothing left, only the steps that would spend more of it are refused.
+_SPENDERS: Final[dict[str, Collection[StepKind]]] = {
+    "seconds": tuple(StepKind),
+    "tokens": MODEL_CALLS,
+    "tool_calls": (_TOOL,),
+    "cost": MODEL_CALLS,
+}
 
 
 class Step(Scope):
@@ -103,9 +110,8 @@ class Step(Scope):
         if self.kind is _TOOL:
             attributes["gen_ai.operation.name"] = "execute_tool"
             attributes["gen_ai.tool.name"] = self.name
-        if self._attributes:
-            attributes = {**self._attributes, **attributes}
-        self._start(outer, attributes)
+        self._start(outer, self._attributes)
+        self._set_own(attributes)
         if self.kind is _TOOL and run.tally.open:
             self.mark_above("has_tool_below")
         if refusal is not None:
@@ -116,9 +122,9 @@ class Step(Scope):
     def _admit(self) -> None:
         """Under the run's lock, so that parallel steps cannot share its last tool call."""
         run, kind = self.run, self.kind
-        for name, left in remaining(run.available).items() if self.is_budgeted else ():
-            is_needed = kind is _TOOL if name == "tool_calls" else kind in MODEL_CALLS
-            if left < 0 or (left == 0 and is_needed):
+        for name, limit, spending in run.available if self.is_budgeted else ():
+            left = limit - getattr(spending, name)
+            if left < 0 or (left == 0 and kind in _SPENDERS[name]):
                 raise BudgetExceededError(name, dict(run.history.results))
         if self.state is not None:
             run.history.move_to(self.state)

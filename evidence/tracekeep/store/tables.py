@@ -17,7 +17,7 @@ tickets: Final = Table(
     Column("session_digest", Text, index=True),
     Column("user_digest", Text, index=True),
     Column("token_hash", Text, nullable=False, unique=True, index=True),
-    Column("created_at", BigInteger, nullable=False, index=True),
+    Column("created_at", BigInteger, nullable=False),
     Column("changed_at", BigInteger, nullable=False),
     Column("expires_at", BigInteger),
     Column("claim", Text),
