@@ -12,7 +12,7 @@ from typing import IO, Any, Final, NamedTuple
 
 from tracekeep.exporters.framing import MalformedError
 from tracekeep.exporters.json_reading import read_json
-from tracekeep.exporters.json_writing import write_json
+from tracekeep.exporters.json_writing import request_as_json, write_json
 from tracekeep.exporters.protobuf import read_request, write_requests
 
 MAX_RECORD_BYTES: Final = 256 * 2**20
@@ -60,11 +60,20 @@ def read_file(
 
 
 def file_bytes(path: Path, records: Sequence[Any]) -> bytes:
-    """What to append to a file of this name. Gzip members can follow one another."""
+    """What to append to a file of this name."""
     if _is_protobuf(path):
-        data = b"".join(parcel.size.to_bytes(4) + parcel.body for parcel in write_requests(records))
-    else:
-        data = write_json(records) + b"\n"
+        return _framed(path, b"".join(parcel.body for parcel in write_requests(records)))
+    return _framed(path, write_json(records))
+
+
+def request_bytes(path: Path, signal: str, body: bytes) -> bytes:
+    """The same, for an OTLP/protobuf request."""
+    return _framed(path, body if _is_protobuf(path) else request_as_json(signal, body))
+
+
+def _framed(path: Path, record: bytes) -> bytes:
+    data = len(record).to_bytes(4) + record if _is_protobuf(path) else record + b"\n"
+    # Gzip members can follow one another.
     return gzip.compress(data, compresslevel=6) if path.suffix.lower() == ".gz" else data
 
 
@@ -99,7 +108,7 @@ def _json_records(file: IO[bytes], head: bytes) -> Iterator[tuple[str, Reader]]:
 def _json_reader(text: str) -> Reader:
     def read() -> dict[str, list[Any]]:
         found = read_json(text.encode(errors="surrogateescape"))
-        if not found and text.strip() not in ("{}", "[]"):
+        if not found and text.strip() not in ("{}", "[]") and '"resourceMetrics"' not in text[:64]:
             raise MalformedError("not OTLP traces or logs: no resourceSpans or resourceLogs")
         return found
 

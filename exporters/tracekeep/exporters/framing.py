@@ -54,13 +54,14 @@ _MESSAGES: Final = declare(
         "Scoped": "repeated bytes scope=1; repeated bytes records=2; string schema_url=3",
         "Resourced": "repeated bytes resource=1; repeated Scoped scopes=2; string schema_url=3",
         "Request": "repeated Resourced resources=1",
-        "Rejection": "int64 count=1",
+        "Rejection": "int64 count=1; string message=2",
+        "Pair": "bytes key=1; bytes value=2",
         "Response": "Rejection partial_success=1",
         "Event": "fixed64 time=1; string name=2; repeated bytes attributes=3; uint32 dropped=4",
-        "Link": """bytes trace_id=1; bytes span_id=2; string trace_state=3;
+        "Link": """bytes trace_id=1; bytes span_id=2; bytes trace_state=3;
             repeated bytes attributes=4; uint32 dropped=5; fixed32 flags=6""",
-        "Status": "string message=2; int32 code=3",
-        "Span": """bytes trace_id=1; bytes span_id=2; string trace_state=3; bytes parent_id=4;
+        "Status": "bytes message=2; int32 code=3",
+        "Span": """bytes trace_id=1; bytes span_id=2; bytes trace_state=3; bytes parent_id=4;
             string name=5; int32 kind=6; fixed64 start=7; fixed64 end=8;
             repeated bytes attributes=9; uint32 dropped_attributes=10; repeated Event events=11;
             uint32 dropped_events=12; repeated Link links=13; uint32 dropped_links=14;
@@ -73,6 +74,7 @@ _MESSAGES: Final = declare(
 )
 Request: Final = _MESSAGES["Request"]
 Response: Final = _MESSAGES["Response"]
+PairMessage: Final = _MESSAGES["Pair"]
 SpanMessage: Final = _MESSAGES["Span"]
 LogMessage: Final = _MESSAGES["LogRecord"]
 

@@ -10,8 +10,7 @@ import urllib3
 from isal import igzip
 
 from tracekeep.exporters.framing import rejected_count
-from tracekeep.exporters.json_writing import write_json
-from tracekeep.exporters.protobuf import read_request
+from tracekeep.exporters.json_writing import request_as_json
 from tracekeep.exporters.senders import OtlpSender
 from tracekeep.processors.config.exporters import Exporter, Signal
 from tracekeep.processors.delivery.sender import RefusedError, TooLargeError, TryAgainError
@@ -38,7 +37,7 @@ class HttpSender(OtlpSender):
 
     def send_request(self, body: bytes) -> int:
         if self._is_json:
-            body = write_json(read_request(self.signal, body))
+            body = request_as_json(self.signal, body)
         if self.exporter.compression == "gzip":
             body = igzip.compress(body)
         self._pool = self._pool or self._connect()

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from tracekeep.exporters import json_schema as schema
+from tracekeep.exporters.protobuf import read_request
 from tracekeep.processors.model import Attributes, LogRecord, Origin, Span
 
 
@@ -33,6 +34,14 @@ def write_json(records: Sequence[Any]) -> bytes:
     return msgspec.json.encode(
         schema.Request(resource_logs=groups) if are_logs else schema.Request(groups)
     )
+
+
+def request_as_json(signal: str, body: bytes) -> bytes:
+    if signal == "metrics":
+        from tracekeep.exporters.metrics import metrics_as_json
+
+        return metrics_as_json(body)
+    return write_json(read_request(signal, body))
 
 
 def _value(value: Any) -> schema.Value:

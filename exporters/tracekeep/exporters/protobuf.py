@@ -7,7 +7,13 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationScope, KeyValue
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
-from tracekeep.exporters.framing import LogMessage, MalformedError, Request, SpanMessage
+from tracekeep.exporters.framing import (
+    LogMessage,
+    MalformedError,
+    PairMessage,
+    Request,
+    SpanMessage,
+)
 from tracekeep.processors.delivery.sender import MAX_BATCH_BYTES, Parcel
 from tracekeep.processors.memo import Memo
 from tracekeep.processors.model import Attributes, Event, Link, LogRecord, Origin, Span
@@ -37,8 +43,26 @@ def read_pairs(pairs: Iterable[KeyValue]) -> dict[str, Any]:
     return {pair.key: read_value(pair.value) for pair in pairs}
 
 
+def decode_value(encoded: bytes) -> Any:
+    try:
+        return read_value(AnyValue.FromString(encoded))
+    except DecodeError:
+        if encoded[:1] != b"\x0a":
+            raise MalformedError("a value is malformed or nested too deeply") from None
+        # Go sends text that is not UTF-8, as when a limit cuts a character in two.
+        return _text(PairMessage.FromString(encoded).key)
+
+
+def _text(encoded: bytes) -> str:
+    return encoded.decode(errors="replace")
+
+
 def _read_pair(encoded: bytes) -> tuple[str, Any]:
-    pair = KeyValue.FromString(encoded)
+    try:
+        pair = KeyValue.FromString(encoded)
+    except DecodeError:
+        raw = PairMessage.FromString(encoded)
+        return _text(raw.key), decode_value(raw.value)
     return pair.key, read_value(pair.value)
 
 
@@ -78,7 +102,12 @@ def read_span(origin: Origin, encoded: bytes) -> Span:
     check_ids(span.trace_id, span.span_id, span.parent_id)
     links = [
         Link(
-            k.trace_id, k.span_id, k.trace_state, k.flags, read_attributes(k.attributes), k.dropped
+            k.trace_id,
+            k.span_id,
+            _text(k.trace_state),
+            k.flags,
+            read_attributes(k.attributes),
+            k.dropped,
         )
         for k in span.links
     ]
@@ -96,8 +125,8 @@ def read_span(origin: Origin, encoded: bytes) -> Span:
         read_attributes(span.attributes),
         span.kind,
         span.status.code,
-        span.status.message,
-        span.trace_state,
+        _text(span.status.message),
+        _text(span.trace_state),
         span.flags,
         read_events(span),
         links,
@@ -113,7 +142,7 @@ def read_log(origin: Origin, encoded: bytes) -> LogRecord:
         origin,
         record.time,
         record.observed_time,
-        read_value(AnyValue.FromString(b"".join(record.body))),
+        decode_value(b"".join(record.body)),
         read_attributes(record.attributes),
         record.event_name,
         record.severity,
@@ -196,7 +225,7 @@ def _write_span(span: Span) -> bytes:
     message = SpanMessage(
         trace_id=span.trace_id,
         span_id=span.span_id,
-        trace_state=span.trace_state,
+        trace_state=span.trace_state.encode(),
         parent_id=span.parent_id,
         name=span.name,
         kind=span.kind,
@@ -207,7 +236,7 @@ def _write_span(span: Span) -> bytes:
     )
     message.status.code = span.status
     if span.status_message:
-        message.status.message = span.status_message
+        message.status.message = span.status_message.encode()
     if span.dropped_attributes or span.dropped_events or span.dropped_links:
         message.dropped_attributes = span.dropped_attributes
         message.dropped_events, message.dropped_links = span.dropped_events, span.dropped_links
@@ -222,7 +251,7 @@ def _write_span(span: Span) -> bytes:
         message.links.add(
             trace_id=link.trace_id,
             span_id=link.span_id,
-            trace_state=link.trace_state,
+            trace_state=link.trace_state.encode(),
             attributes=_write_attributes(link.attributes),
             dropped=link.dropped_attributes,
             flags=link.flags,

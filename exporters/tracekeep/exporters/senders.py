@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tracekeep.exporters.framing import halves
-from tracekeep.exporters.protobuf import read_request, write_requests
+from tracekeep.exporters.protobuf import write_requests
 from tracekeep.processors.config.exporters import Exporter, Signal
 from tracekeep.processors.delivery.sender import Parcel, TryAgainError
 from tracekeep.processors.errors import ConfigError
@@ -50,9 +50,9 @@ class FileSender(OtlpSender):
             raise ConfigError(f"cannot write {self._path}: there is no such folder")
 
     def send_request(self, body: bytes) -> int:
-        from tracekeep.exporters.files import file_bytes
+        from tracekeep.exporters.files import request_bytes
 
-        data = file_bytes(self._path, read_request(self.signal, body))
+        data = request_bytes(self._path, self.signal, body)
         try:
             # One write to a file in append mode, so that several processes can share it.
             with self._path.open("ab", buffering=0) as file:

@@ -1,11 +1,13 @@
 """The core, assembled: classify, hold, decide, then annotate and redact what is kept."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any, Final, NamedTuple
 
 from msgspec.structs import replace
 
 from tracekeep.conventions import attributes as keys
+from tracekeep.conventions.findings import FindingKind
 from tracekeep.processors.classify.annotation import annotated
 from tracekeep.processors.classify.classifier import Classifier
 from tracekeep.processors.classify.facts import LLM, Profile, inferred_attributes
@@ -14,12 +16,13 @@ from tracekeep.processors.config.sampling import NON_LLM, ROUTINE
 from tracekeep.processors.keys import Key
 from tracekeep.processors.model import STATUS_ERROR, LogRecord, Span, has_remote_parent
 from tracekeep.processors.notices import warn_of_fault
+from tracekeep.processors.plug_ins import plug_in
 from tracekeep.processors.redaction.digest import Digester, RecordingDigester
 from tracekeep.processors.redaction.redactor import Redactor
 from tracekeep.processors.sampling import threshold
 from tracekeep.processors.sampling.rules import Rules
 from tracekeep.processors.sampling.sampler import Limits, Sampler
-from tracekeep.processors.sampling.trace import Release, Seen
+from tracekeep.processors.sampling.trace import Release, Seen, Trace
 from tracekeep.processors.sizes import record_size
 from tracekeep.processors.totals import Totals
 
@@ -36,7 +39,8 @@ class Kept(NamedTuple):
 
 def gateway_limits(config: Config) -> Limits:
     """For spans that come from outside, where nothing says which are still open."""
-    return Limits(config.gateway.held, config.gateway.root_wait, config.sampling.max_wait, False)
+    gateway = config.gateway
+    return Limits(gateway.held, gateway.root_wait, config.sampling.max_wait, False, gateway.dry_run)
 
 
 class Pipeline:
@@ -51,21 +55,45 @@ class Pipeline:
         key: Key,
         limits: Limits,
         read: Callable[[Any], Span] | None = None,
-        totals: Totals | None = None,
     ) -> None:
         self._read = read
         self._digester = Digester(key)
-        self.classifier = Classifier(config.writes)
-        self.redactor = self._span_redactor = Redactor(config.redaction, self._digester)
         self._recorder = RecordingDigester(key) if config.vault.enabled else None
-        if self._recorder:
-            self._span_redactor = Redactor(config.redaction, self._recorder)
-        self.totals = totals or Totals()
-        self.totals.safe_label = self.redactor.name
-        self.sampler = Sampler(
-            Rules(config.sampling, self._digester.digest), limits, self, self.totals
-        )
+        self.totals = Totals()
+        self.sampler = Sampler(self._take_policy(config), limits, self, self.totals)
         self.totals.gauges["tracekeep.held", ()] = lambda: self.sampler.bytes
+
+    def reconfigure(self, config: Config, limits: Limits) -> None:
+        """Traces in progress are judged by the new rules, from their first span."""
+        sampler = self.sampler
+        sampler.rules, sampler.limits = self._take_policy(config), limits
+        for trace in sampler.traces.values():
+            trace.bits, trace.group, trace.session = 0, None, None
+            for seen in trace.held if sampler.rules.watch_spans else ():
+                with suppress(Exception):  # `redacted` will meet the same fault, and count it
+                    span = self.span_of(seen)
+                    sampler.rules.watch(
+                        trace, seen, span.name, span.status, span.attributes, span.origin
+                    )
+
+    def _take_policy(self, config: Config) -> Rules:
+        self.classifier = Classifier(config.writes)
+        self.redactor = Redactor(config.redaction, self._digester)
+        self._span_redactor = (
+            Redactor(config.redaction, self._recorder) if self._recorder else self.redactor
+        )
+        self.totals.safe_label = self.redactor.name
+        self._findings = config.findings
+        return Rules(config.sampling, self._digester.digest, self._kinds_found)
+
+    def _kinds_found(self, trace: Trace) -> set[str]:
+        """Findings read redacted spans, so only a rule that names one pays for them."""
+        try:
+            spans = [self.redactor.span(self._annotated(seen, seen.profile)) for seen in trace.held]
+            return set(plug_in("findings", "kinds")(spans, self._findings))
+        except Exception as error:
+            warn_of_fault("looking for findings", error)
+            return set(FindingKind)  # when in doubt, keep
 
     def accept_span(self, span: Span, now: float) -> None:
         sampler = self.sampler
@@ -115,7 +143,7 @@ class Pipeline:
         if self._recorder:  # the vault needs the originals, so this would free nothing
             return
         try:
-            span.payload = self._redacted(self.span_of(span), span, span.profile)
+            span.payload = self._redacted(span, span.profile)
             span.size = record_size(span.payload)
         except Exception as error:  # `take` will meet the same fault, and count the loss
             warn_of_fault("redacting a span", error)
@@ -153,22 +181,27 @@ class Pipeline:
             classifier.usage(layout, attributes),
         )
 
-    def _redacted(self, span: Span, seen: Seen, profile: Profile) -> Span:
+    def _annotated(self, seen: Seen, profile: Profile) -> Span:
+        span = self.span_of(seen)
         layout = self.classifier.layout(span.attributes)
-        attributes = annotated(span.attributes, layout, profile, seen.usage)
-        redacted = self._span_redactor.span(replace(span, attributes=attributes))
+        return replace(span, attributes=annotated(span.attributes, layout, profile, seen.usage))
+
+    def _redacted(self, seen: Seen, profile: Profile) -> Span:
+        redacted = self._span_redactor.span(self._annotated(seen, profile))
         if self._recorder:
             redacted.originals = self._recorder.take_originals()
         return redacted
 
     def _finished(self, seen: Seen, release: Release) -> Span:
         # Redacting a shrunk span again changes nothing.
-        span = self._redacted(self.span_of(seen), seen, _in_its_trace(seen, release))
+        span = self._redacted(seen, _in_its_trace(seen, release))
         attributes, verdict = span.attributes, release.verdict
         earlier_rule = attributes.get(keys.SAMPLING_RULE)
-        stamp = threshold.stamped(
-            span.trace_state, span.trace_id, verdict.threshold, verdict.randomness
-        )
+        # A dry run keeps everything, so that is each span's true chance.
+        least = 0 if self.sampler.limits.dry_run else verdict.threshold
+        stamp = threshold.stamped(span.trace_state, span.trace_id, least, verdict.randomness)
+        if not verdict.keep:
+            attributes[keys.SAMPLING_WOULD_DROP] = True
         if earlier_rule in _DEFAULT_RULES or stamp != span.trace_state:
             attributes[keys.SAMPLING_RULE] = verdict.rule
         span.trace_state = stamp

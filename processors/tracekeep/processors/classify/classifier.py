@@ -56,7 +56,7 @@ class Classifier:
             else self._layout_for(present)
         )
 
-    def look_over(self, spans: list[Attributes]) -> tuple[list[Layout], bool]:
+    def look_over(self, spans: Sequence[Attributes]) -> tuple[list[Layout], bool]:
         """The layouts of several spans, and whether all their payloads can be passed over."""
         layouts = list(map(self.layout, spans))
         found = []

@@ -20,6 +20,10 @@ from tracekeep.processors.config.fields import compile_pattern
 _START: Final = '"\0'
 _AT_START: Final = rf"\x00(?:(?:\n[\x80-\xff]*[\x00-\x7f])?\s*(?:{ERROR_WORDS}|\{{')|[\x2a\x32])"
 _MOST_JOINED: Final = 2**20
+_TURN_MARKS: Final[dict[type, tuple[Any, Any, Any]]] = {
+    str: ('"user"', ('{"role": ', '{"role":'), "tool"),
+    bytes: (b'"user"', (b'{"role": ', b'{"role":'), b"tool"),
+}
 
 _encode: Final = msgspec.json.Encoder(enc_hook=str).encode
 
@@ -65,7 +69,10 @@ class Prefilter:
         try:
             if sum(map(len, payloads)) > _MOST_JOINED:
                 return False
-            text = _START.join(["", *payloads]).encode(errors="replace")
+            if type(payloads[0]) is bytes:
+                text = _START.encode().join([b"", *payloads])
+            else:
+                text = _START.join(["", *payloads]).encode(errors="replace")
         except TypeError:  # not all of them are text
             return False
         return self._search_with_calls(text) is None
@@ -73,14 +80,16 @@ class Prefilter:
 
 def current_turn(prompt: Any) -> Any:
     """A prompt from the user's last message on, where that is easy to find. News is only there."""
-    if type(prompt) is not str:
+    marks = _TURN_MARKS.get(type(prompt))
+    if marks is None:
         return prompt
-    start = prompt.rfind('"user"')
-    if start < 0 or not prompt.endswith(('{"role": ', '{"role":'), 0, start):
+    user, role, tool = marks
+    start = prompt.rfind(user)
+    if start < 0 or not prompt.endswith(role, 0, start):
         return prompt
     turn = prompt[start:]
     # Some libraries put tool results in a user message, and the call is then before it.
-    return prompt if turn.find("tool", 0, 200) >= 0 else turn
+    return prompt if turn.find(tool, 0, 200) >= 0 else turn
 
 
 def _searcher(alternatives: list[str]) -> Any:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from tracekeep.conventions.enums import FailureType, HandoffState, StepKind
+from tracekeep.conventions.findings import FindingKind
 from tracekeep.processors.config.fields import (
     NUMBER,
     ListOf,
@@ -141,6 +142,8 @@ class Condition(Section):
     """A span has a failure of one of these types."""
     handoff_state: ListOf[Annotated[HandoffState, Upper]] = []
     """A span is a handoff in one of these states."""
+    finding: ListOf[Annotated[FindingKind, Lower]] = []
+    """The trace has one of these findings."""
     transfer: bool | None = None
     """Control passes from one agent to another."""
     attributes: MapOf[Test] = {}
@@ -161,4 +164,10 @@ class Condition(Section):
                 raise ValueError(f"'{name.rstrip('_')}' is empty")
         if not self.model_fields_set:
             raise ValueError("the condition is empty")
+        if self.span and self.span.names_a_finding():
+            raise ValueError("a finding is about a whole trace, so it cannot be under 'span'")
         return self
+
+    def names_a_finding(self) -> bool:
+        inner = [*self.all, *self.any, *filter(None, [self.not_])]
+        return bool(self.finding) or any(condition.names_a_finding() for condition in inner)

@@ -8,8 +8,9 @@ from tracekeep.processors.config import Config
 from tracekeep.processors.config.exporters import Exporter, Signal
 from tracekeep.processors.delivery.courier import Courier
 from tracekeep.processors.delivery.queue import MemoryQueue
-from tracekeep.processors.delivery.sender import Parcel, Sender, sender_factory
+from tracekeep.processors.delivery.sender import Parcel, Sender
 from tracekeep.processors.notices import warn_of_fault
+from tracekeep.processors.plug_ins import plug_in
 from tracekeep.processors.threads import start_thread, wait_until
 from tracekeep.processors.totals import Totals
 
@@ -23,7 +24,7 @@ class Route(NamedTuple):
 
 def route_to(exporter: Exporter, signal: Signal) -> Route:
     return Route(
-        exporter.label, sender_factory("file" if exporter.file else "otlp")(exporter, signal)
+        exporter.label, plug_in("senders", "file" if exporter.file else "otlp")(exporter, signal)
     )
 
 
@@ -31,7 +32,7 @@ def configured_routes(config: Config, signal: Signal) -> list[Route]:
     routes = [route_to(each, signal) for each in config.exporters if signal in each.signals]
     for name, wanted in (("store", config.store.traces), ("vault", config.vault.enabled)):
         if wanted and signal == "traces":
-            routes.append(Route(name, sender_factory(name)(config)))
+            routes.append(Route(name, plug_in("senders", name)(config)))
     return routes
 
 

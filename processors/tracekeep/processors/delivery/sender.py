@@ -1,13 +1,9 @@
 """What a destination must provide. Senders are plug-ins, in the `tracekeep.senders` group."""
 
 from collections.abc import Sequence
-from functools import cache
-from importlib.metadata import entry_points
 from typing import Any, Final, Protocol
 
 from msgspec import Struct
-
-from tracekeep.processors.errors import ConfigError
 
 # Stock gRPC servers refuse 4 MiB.
 MAX_BATCH_BYTES: Final = 3 * 2**20
@@ -58,10 +54,3 @@ class Sender(Protocol):
         """Forgets connections, which belong to the parent."""
 
     def close(self) -> None: ...
-
-
-@cache
-def sender_factory(name: str) -> Any:
-    for entry in entry_points(group="tracekeep.senders", name=name):
-        return entry.load()
-    raise ConfigError(f"the '{name}' sender is not installed; install tracekeep as a package")

@@ -111,6 +111,10 @@ class Redactor:
     def attributes(self, attributes: Attributes) -> dict[str, Any]:
         return self._closed.attributes(attributes)
 
+    def screened_attributes(self, attributes: Attributes) -> dict[str, Any]:
+        """Text passes after screening, except under the keys known to hold content."""
+        return self._screening.attributes(attributes)
+
     def origin(self, origin: Origin) -> Origin:
         return self._origins[origin][0]
 

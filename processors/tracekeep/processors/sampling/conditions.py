@@ -32,8 +32,9 @@ class Predicate(NamedTuple):
 
 
 class Conditions:
-    def __init__(self, digest: Callable[[Any], str]) -> None:
+    def __init__(self, digest: Callable[[Any], str], findings: Callable[[Any], set[str]]) -> None:
         self._digest = digest
+        self._findings = findings
         self._next_bit = 1
         self._tests: dict[str, list[tuple[int, Callable[[Any], bool]]]] = {}
         self._bits_by_text: dict[str, Memo[str, int]] = {}
@@ -41,7 +42,7 @@ class Conditions:
 
     def attribute_bits(self, attributes: Attributes) -> int:
         bits = 0
-        for key in self._tests.keys() & attributes:
+        for key in filter(attributes.__contains__, self._tests):
             value = attributes[key]
             bits |= self._bits_by_text[key][value] if type(value) is str else self._bits(key, value)
         return bits
@@ -68,6 +69,8 @@ class Conditions:
             parts.append(_combined(any, [self.compile(option) for option in condition.any]))
         if condition.not_:
             parts.append(_negated(self.compile(condition.not_)))
+        if wanted := set(condition.finding):  # last, as it costs the most
+            parts.append(Predicate(lambda _, trace: bool(wanted & self._findings(trace)), False))
         return _combined(all, parts)
 
     def _new_bit(self) -> int:

@@ -1,6 +1,7 @@
 """The sampling policy: which rule takes a trace, and at what threshold."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from itertools import takewhile
 from typing import Any, Final
 
@@ -35,8 +36,12 @@ class _CompiledRule:
 
 
 class Rules:
-    def __init__(self, config: Sampling, digest: Callable[[Any], str]) -> None:
-        self._conditions = Conditions(digest)
+    def __init__(
+        self, config: Sampling, digest: Callable[[Any], str], findings: Callable[[Trace], set[str]]
+    ) -> None:
+        self._findings = lru_cache(maxsize=1)(findings)  # several rules may ask about one trace
+        self._conditions = Conditions(digest, self._findings)
+        self.use_findings = any(rule.when and rule.when.names_a_finding() for rule in config.rules)
         self._rules = [_CompiledRule(rule, self._conditions) for rule in config.rules]
         self._builtins = [
             (n.value, c) for n, c in _CLASS_BY_BUILTIN.items() if n not in config.disable

@@ -1,6 +1,7 @@
 """The tail sampler: holds spans by trace, decides, and remembers its verdicts for late spans."""
 
 import heapq
+from collections.abc import Callable
 from itertools import count
 from typing import Any, Final, NamedTuple, Protocol
 
@@ -31,6 +32,8 @@ class Limits(NamedTuple):
     max_wait: float
     # Whether a span whose parent is in another process counts as the root.
     local_root_finishes: bool
+    # Spans that a verdict drops are released too.
+    dry_run: bool = False
 
 
 class Payloads(Protocol):
@@ -51,6 +54,7 @@ class Sampler:
         self.limits = limits
         self.released: list[Release] = []
         self.released_bytes = 0
+        self.on_keep: Callable[[Trace], None] | None = None
         self.traces: dict[Id, Trace] = {}
         self.bytes = 0
         self._payloads = payloads
@@ -213,9 +217,11 @@ class Sampler:
             trace.verdict = self._verdict(trace, rule, 0)
         else:
             trace.verdict = Verdict(True, rule, 0, earlier.randomness, earlier.by_session)
-            if not earlier.keep:
+            if not earlier.keep and not self.limits.dry_run:
                 trace.partial = trace.partial or PartialReason.LATE
         trace.is_streaming = True
+        if self.on_keep:
+            self.on_keep(trace)
         self._release(trace)
 
     def _verdict(self, trace: Trace, rule: str, least: int) -> Verdict:
@@ -234,7 +240,7 @@ class Sampler:
         assert verdict is not None
         if not spans:
             return
-        if verdict.keep:
+        if verdict.keep or self.limits.dry_run:
             must_keep = self._is_must_keep(verdict)
             self.released_bytes += trace.held_bytes
             self.released.append(
@@ -341,7 +347,7 @@ class Sampler:
         if trace.has_root:
             self._expire(trace, now)
             return
-        if not self._decide(trace, now).keep:
+        if not self._decide(trace, now).keep and not self.limits.dry_run:
             trace.partial = PartialReason.MEMORY
         if trace.open:
             self._release(trace)

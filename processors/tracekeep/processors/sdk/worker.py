@@ -55,8 +55,8 @@ class Worker:
     def _attend(self) -> None:
         """Called on the application's thread, when the inbox is filling."""
         sampler = self.pipeline.sampler
-        has_room = sampler.bytes <= sampler.limits.held_bytes
-        if has_room and self.inbox.bytes <= _MOST_SORTED_BY_CALLER and self._sorting.acquire(False):
+        is_light = sampler.bytes <= sampler.limits.held_bytes and not sampler.rules.use_findings
+        if is_light and self.inbox.bytes <= _MOST_SORTED_BY_CALLER and self._sorting.acquire(False):
             try:
                 now = self._clock()
                 self.inbox.sort(now)
