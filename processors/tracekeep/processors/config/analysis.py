@@ -48,7 +48,7 @@ class Findings(Section):
     """Findings to switch off."""
 
 
-def _listening_address(address: str) -> str:
+def listening_address(address: str) -> str:
     match = re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:]+\]):([0-9]{1,5})", address)
     if not match or int(match[1]) > 65535:
         raise ValueError("not a host and a port; write 127.0.0.1:4319")
@@ -88,7 +88,7 @@ class Proxy(Section):
 
 
 class Console(Section):
-    listen: Annotated[str, AfterValidator(_listening_address)] = "127.0.0.1:4319"
+    listen: Annotated[str, AfterValidator(listening_address)] = "127.0.0.1:4319"
     """Port 0 takes any free port."""
     url: Annotated[str, AfterValidator(_origin)] | None = None
     """The address that browsers use, if it is not the one listened on. Other hosts are refused."""

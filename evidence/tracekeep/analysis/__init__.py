@@ -1,0 +1,1 @@
+"""Reads redacted traces: one run, its findings, and weighted totals over many."""
