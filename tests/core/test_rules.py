@@ -107,3 +107,14 @@ def test_a_target_is_shared_so_that_rare_values_stay_visible():
     kept = Counter(out.attributes["scenario"] for out in run.close())
     assert kept[1] >= 54
     assert 500 < kept.total() < 750
+
+
+def test_a_finding_can_keep_a_trace():
+    def calls(count, trace):
+        return [
+            *(span(tool("lookup"), trace=trace, seconds=(n, n + 1)) for n in range(count)),
+            root(trace=trace),
+        ]
+
+    run = run_with({"name": "loops", "when": {"finding": "repeated_tool"}, "rate": 1})
+    assert [out.trace_id[-1] for out in run.send(*calls(6, 1), *calls(5, 2)).close()] == [1] * 7

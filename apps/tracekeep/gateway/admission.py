@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from typing import Final
 
 from isal import isal_zlib
-from isal.igzip_lib import IsalError
 
 from tracekeep.gateway.refusals import BusyError, InvalidError, OversizedError, UnauthenticatedError
 from tracekeep.processors.config.gateway import Gateway
@@ -74,7 +73,7 @@ def _inflate(body: bytes, limit: int) -> bytes:
         inflater = isal_zlib.decompressobj(window)
         try:
             members.append(inflater.decompress(body, room))
-        except IsalError:
+        except isal_zlib.error:  # type: ignore[misc]
             raise InvalidError("the body is not valid gzip or deflate data") from None
         room -= len(members[-1])
         if room and (not inflater.eof or len(members) > _MAX_GZIP_MEMBERS):

@@ -107,11 +107,12 @@ class Dispatch:
     ) -> list[tuple[Lane, Parcel]] | None:
         """None if it worked, and otherwise the must-keep parcels, to be tried again."""
         outbox, size = self.outbox, sum(parcel.size for _, parcel in parcels)
-        with suppress(OutboxError):
-            outbox.save(parcels, verdicts)
-            while (excess := outbox.bytes.total() - outbox.limit) > 0 and self._evict(excess):
-                pass
-            return None
+        for _ in range(2):  # a failed write empties the log, which may be all that it needs
+            with suppress(OutboxError):
+                outbox.save(parcels, verdicts)
+                while (excess := outbox.bytes.total() - outbox.limit) > 0 and self._evict(excess):
+                    pass
+                return None
         vital = [(lane, parcel) for lane, parcel in parcels if parcel.must_keep]
         for lane, parcel in parcels:
             if not parcel.must_keep:

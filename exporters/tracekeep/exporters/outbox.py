@@ -3,6 +3,7 @@
 It is an SQLite database in WAL mode, which recovers from a torn last write by itself.
 """
 
+import os
 import sqlite3
 import threading
 from collections import Counter
@@ -32,6 +33,12 @@ CREATE TABLE destinations (name TEXT PRIMARY KEY);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+_PRAGMAS: Final = (
+    "locking_mode=EXCLUSIVE",
+    "journal_mode=WAL",
+    f"journal_size_limit={2**23}",
+    "secure_delete=OFF",  # nothing here is plaintext, and zeroing would double the writes
+)
 _BATCH_PARCELS: Final = 500
 
 
@@ -69,7 +76,8 @@ class Outbox:
         self._in_flight: set[int] = set()
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         path = directory / "outbox.sqlite"
-        path.touch(mode=0o600)
+        # Held to the end, as closing any descriptor of a file drops the process's locks on it.
+        self._descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             self._db = sqlite3.connect(
                 path, timeout=1, isolation_level=None, check_same_thread=False
@@ -81,7 +89,7 @@ class Outbox:
             raise OutboxError(f"cannot open the outbox {path}: {cause}") from None
 
     def _open(self, path: Path) -> None:
-        for pragma in ("locking_mode=EXCLUSIVE", "journal_mode=WAL", f"journal_size_limit={2**23}"):
+        for pragma in _PRAGMAS:
             self._db.execute(f"PRAGMA {pragma}")
         [version] = self._db.execute("PRAGMA user_version").fetchone()
         if version > FORMAT_VERSION:
@@ -91,7 +99,8 @@ class Outbox:
 
     def _recount(self) -> None:
         rows = self._db.execute(
-            "SELECT destination, signal, sum(size), sum(size * must_keep) FROM parcels GROUP BY 1, 2"
+            "SELECT destination, signal, sum(size), sum(size * must_keep) "
+            "FROM parcels GROUP BY 1, 2"
         ).fetchall()
         self.bytes = Counter({Lane(name, signal): size for name, signal, size, _ in rows})
         self.must_keep_bytes = sum(row[3] for row in rows)
@@ -168,6 +177,8 @@ class Outbox:
                     )
                     wanted -= size
             cursor.close()
+            if not victims and not self._finished:
+                return False
             self._delete([parcel_id for parcel_id, _, _ in victims])
             for _, lane, parcel in victims:
                 self._account(lane, parcel, -1)
@@ -206,6 +217,7 @@ class Outbox:
     def close(self) -> None:
         with self._lock:
             self._db.close()
+            os.close(self._descriptor)
 
     def _account(self, lane: Lane, parcel: Parcel, sign: int) -> None:
         self.bytes[lane] += sign * parcel.size
@@ -219,6 +231,17 @@ class Outbox:
             )
         self._finished.clear()
 
+    def _reserve(self) -> None:
+        """Gives the main file room for all that is in the log.
+
+        Otherwise the log could fill the disk, and then be neither emptied nor deleted from.
+        """
+        query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        [needed] = self._db.execute(query).fetchone()
+        size = os.fstat(self._descriptor).st_size
+        if needed > size and hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(self._descriptor, size, needed - size)
+
     @contextmanager
     def _transaction(self, *, durable: bool) -> Iterator[None]:
         try:
@@ -226,7 +249,8 @@ class Outbox:
             self._db.execute("BEGIN")
             with self._db:
                 yield
-        except sqlite3.Error as error:
+                self._reserve()
+        except (sqlite3.Error, OSError) as error:
             # On a full disk, this lets the next write reuse the log's space.
             with suppress(sqlite3.Error):
                 self._db.execute("PRAGMA wal_checkpoint(RESTART)")
