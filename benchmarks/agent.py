@@ -21,11 +21,19 @@ BUDGET = Budget(seconds=3600, tokens=10**9, tool_calls=10**9)
 QUERY, ROWS = {"account": 42, "text": "q" * 500}, [{"spend": 200, "note": "r" * 450}] * 10
 
 
-def steps(provider):
+def full_steps(provider):
     with run("r", session="s-1", user="u-1", budget=BUDGET, tracer_provider=provider) as task:
         for _ in range(STEPS_A_RUN):
             with task.step("query_metrics", kind="tool", state="TOOL_RUNNING", input=QUERY) as step:
                 step.output(ROWS)
+    return step
+
+
+def plain_steps(provider):
+    with run("r", tracer_provider=provider) as task:
+        for _ in range(STEPS_A_RUN):
+            with task.step("query_metrics") as step:
+                pass
     return step
 
 
@@ -42,7 +50,7 @@ def cpu_seconds(work, *arguments):
     return time.process_time() - began
 
 
-def measure_steps(rounds):
+def measure_steps(label, steps, rounds):
     # The bare span has a provider of its own, so that it does not pay for the budget's meter.
     ours, bare = TracerProvider(), TracerProvider().get_tracer("bare")
     attributes = dict(steps(ours).span.attributes)
@@ -51,8 +59,10 @@ def measure_steps(rounds):
     ]
     step, span = (statistics.median(each) / STEPS_A_RUN * 1e6 for each in zip(*pairs, strict=True))
     low, ratio, high = statistics.quantiles([a / b for a, b in pairs], n=4)
-    print(f"A bare span with the step's {len(attributes)} attributes: {span:.1f} us")
-    print(f"A step: {step:.1f} us, {ratio:.2f} times as much (quartiles {low:.2f} to {high:.2f})")
+    print(
+        f"{label}: {step:.1f} us; a bare span with its {len(attributes)} attributes: {span:.1f} us"
+    )
+    print(f"  {ratio:.2f} times as much (quartiles {low:.2f} to {high:.2f})")
 
 
 def milliseconds(work, times=30):
@@ -117,5 +127,6 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(TRACEKEEP_HOME=home, TRACEKEEP_KEY=secrets.token_hex(32))
         os.environ.pop("TRACEKEEP_CONFIG", None)
-        measure_steps(options.rounds)
+        measure_steps("A step with only a name", plain_steps, options.rounds)
+        measure_steps("A tool step with state, content and budget", full_steps, options.rounds)
         measure_store({"store": {"url": options.url}}, options.closed, options.waiting)

@@ -12,7 +12,7 @@ from opentelemetry import trace
 from support.commands import python
 from support.core import CHAT, tool
 from tracekeep.agent import Budget, BudgetExceededError, run
-from tracekeep.processors import TracekeepError
+from tracekeep.processors import TracekeepError, protect
 
 
 def chat(app, tokens_in, tokens_out, **more):
@@ -38,6 +38,27 @@ def test_instrumentors_calls_count_at_every_step(make_app, mode):
     assert root["budget.cost.spent"] + root["budget.cost.remaining"] == pytest.approx(1)
     assert 0 < act["budget.time.remaining"] < plan["budget.time.remaining"] < 60
     assert root["budget.tokens.spent"] == task.spent.tokens == 1500
+
+
+def test_protecting_a_provider_later_leaves_the_counting_on(make_app):
+    app = make_app("neither")
+    with run("before"):
+        protect(app.provider)
+    with run("r") as task, chat(app, 10, 1):
+        pass
+    assert task.spent.tokens == 11
+
+
+def test_a_call_in_a_thread_with_only_a_parent_span_is_counted(app):
+    def call(parent):
+        attributes = CHAT | {"gen_ai.usage.input_tokens": 9}
+        app.tracer.start_span(
+            "chat", trace.set_span_in_context(parent), attributes=attributes
+        ).end()
+
+    with run("r") as task, task.step("s") as waiting, ThreadPoolExecutor(1) as pool:
+        pool.submit(call, waiting.span).result()
+    assert app.said("s")["budget.tokens.spent"] == 9
 
 
 def test_a_call_that_is_reported_several_times_counts_once(app):

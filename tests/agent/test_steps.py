@@ -1,6 +1,8 @@
 import asyncio
+import contextlib
 import dataclasses
 import datetime
+import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,6 +10,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from opentelemetry import context, propagate, trace
+from opentelemetry.sdk.trace import SpanLimits, TracerProvider
 
 from support.commands import python
 from support.core import CANARY, digest
@@ -288,3 +291,26 @@ def test_plain_runs_need_no_extra_and_the_rest_gives_a_hint():
                 print(error)
     """)
     assert done.stdout.endswith('need sqlalchemy; install with: pip install ".[store]"\n')
+
+
+def test_the_providers_limits_on_attributes_hold_for_ours():
+    for limits in (SpanLimits(max_span_attributes=4), SpanLimits(max_span_attribute_length=3)):
+        provider = TracerProvider(span_limits=limits, shutdown_on_exit=False)
+        with _quiet_sdk(), run("r", tracer_provider=provider) as task, task.step("s") as limited:
+            pass
+        attributes = limited.span.attributes
+        assert len(attributes) == 4 or attributes["tracekeep.step.kind"] == "spa"
+
+
+@contextlib.contextmanager
+def _quiet_sdk():
+    logging.disable(logging.WARNING)
+    yield
+    logging.disable(logging.NOTSET)
+
+
+def test_a_run_or_a_step_is_entered_once():
+    with run("r") as task, task.step("s") as once:
+        for used in (task, once):
+            with pytest.raises(TracekeepError, match="entered already"):
+                used.__enter__()

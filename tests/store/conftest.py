@@ -3,7 +3,13 @@ import json
 import pytest
 
 from support.postgres import postgres, store_settings  # noqa: F401
+from tracekeep.processors import notices
 from tracekeep.store import Store
+
+
+@pytest.fixture(autouse=True)
+def _warnings_are_said_again():
+    notices._last_said.clear()
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from sqlalchemy import text, update
 
 from support.core import CANARY, CHAT, digest, processed, root, span
+from support.gateway import Gateway
 from tracekeep.agent import resume, run
 from tracekeep.processors import TracekeepError, TracekeepProcessor
 from tracekeep.processors.config import load_config
@@ -264,3 +265,15 @@ def test_no_canary_or_token_is_in_clear_in_any_stored_file(host, request, tmp_pa
     for secret in (each.encode() for each in (CANARY, ticket.token, token, *keys)):
         for form in (secret, secret.hex().encode(), base64.b64encode(secret)[:12]):
             assert form not in stored
+
+
+def test_the_gateway_fills_the_vault_and_writes_no_plaintext(host, store_settings, tmp_path):
+    config = {"vault": host.vault, "store": store_settings, "sampling": {"routine_rate": 0}}
+    exporters = [{"file": str(tmp_path / "kept.jsonl")}]
+    with Gateway(tmp_path, exporters=exporters, **config) as gateway:
+        gateway.send(root(trace=1), chat(f"{CANARY} kept", trace=1, status=2))
+        gateway.send(root(trace=2), chat(f"{CANARY} dropped", trace=2))
+    assert host.held(f"{CANARY} kept", f"{CANARY} dropped") == [f"{CANARY} kept"]
+    assert host.reveal(f"{CANARY} kept").decode() == f"{CANARY} kept"
+    assert digest(f"{CANARY} kept").encode() in stored_bytes(tmp_path / "kept.jsonl")
+    assert CANARY.encode() not in stored_bytes(tmp_path)

@@ -3,14 +3,13 @@
 import json
 from collections.abc import Collection, Iterable
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from enum import StrEnum
+from typing import Annotated, Any
 
 import msgspec
 import typer
-from rich.console import Console
-from rich.table import Table
 
-from tracekeep.cli.options import ConfigFile, table
+from tracekeep.cli.options import ConfigFile, printable
 from tracekeep.conventions.enums import WriteOutcome
 from tracekeep.processors.errors import TracekeepError
 from tracekeep.store import Store
@@ -23,6 +22,11 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 By = Annotated[str | None, typer.Option(help="Who acts. By default, the operating system's user.")]
 Reason = Annotated[str, typer.Option(help="Why, for the audit trail.")]
 Limit = Annotated[int, typer.Option(min=1, max=10**6, help="The most to list.")]
+
+
+class Settled(StrEnum):
+    CONFIRMED = "confirmed"
+    FAILED = "failed"
 
 
 @command.command("list")
@@ -44,19 +48,14 @@ def list_entries(
     if as_json:
         print_json(entries)
         return
-    rows = [
-        (
-            entry.number,
-            local_time(entry.at),
-            entry.actor or "(unreadable)",
-            entry.action,
-            entry.subject,
-            " ".join(f"{name}={value}" for name, value in entry.details.items()),
+    for entry in entries:
+        details = {"by": entry.actor or "(unreadable)", **entry.details}
+        print_item(
+            (entry.number, local_time(entry.at), entry.action, entry.subject),
+            "  ".join(f"{name}={value}" for name, value in details.items()),
         )
-        for entry in entries
-    ]
-    headers = (">No.", "Time", "Who", "Action", "Subject", "Details")
-    Console().print(table("Audit trail", headers, rows) if rows else "No entries.")
+    if not entries:
+        typer.echo("No entries.")
 
 
 @command.command()
@@ -89,40 +88,41 @@ def writes(
         found = store.writes.list(outcomes=outcome or (), run_id=run, limit=limit)
     if as_json:
         print_json(found)
+    elif found:
+        print_writes(found)
     else:
-        Console().print(writes_table(found) if found else "No writes.")
+        typer.echo("No writes.")
 
 
 @command.command()
 def settle(
     write_id: Annotated[str, typer.Argument(metavar="ID", help="From `tracekeep audit writes`.")],
-    outcome: Annotated[Literal["confirmed", "failed"], typer.Argument(help="What you found.")],
+    outcome: Annotated[Settled, typer.Argument(help="What you found.")],
     reason: Reason,
     by: By = None,
     config: ConfigFile = None,
 ) -> None:
     """Record what became of a write that is in doubt. One that failed may run again."""
     with Store(config) as store:
-        happened = outcome == "confirmed"
+        happened = outcome is Settled.CONFIRMED
         store.writes.settle(write_id, happened=happened, by=by or system_user(), reason=reason)
     typer.echo(f"{write_id}: {outcome}")
 
 
-def writes_table(records: Iterable[WriteRecord], title: str = "Writes") -> Table:
-    rows = [
-        (
-            write.id,
-            local_time(write.started_at),
-            write.name or "",
-            "" if write.target is None else write.target,
-            write.risk,
-            write.outcome if write.ended_at else f"{write.outcome} (not ended)",
+def print_writes(records: Iterable[WriteRecord]) -> None:
+    for write in records:
+        outcome = write.outcome if write.ended_at else f"{write.outcome}, not ended"
+        what = " ".join(str(part) for part in (write.name, write.target) if part is not None)
+        heading = (write.id, local_time(write.started_at), outcome)
+        print_item(
+            heading, f"{what or '(erased, or encrypted with another key)'}, risk {write.risk}"
         )
-        for write in records
-    ]
-    made = table(title, ("Id", "Began", "Write", "Target", "Risk", "Outcome"), rows)
-    made.columns[0].no_wrap = True
-    return made
+
+
+def print_item(heading: Iterable[object], text: str) -> None:
+    """Two lines. A table this wide would fold its ids, which are there to be copied."""
+    typer.secho(printable("  ".join(map(str, heading))), bold=True)
+    typer.echo(f"    {printable(text)}")
 
 
 def local_time(moment: datetime) -> str:

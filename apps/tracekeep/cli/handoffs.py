@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from tracekeep.cli.audit import AsJson, By, Limit, local_time, print_json, writes_table
+from tracekeep.cli.audit import AsJson, By, Limit, local_time, print_item, print_json, print_writes
 from tracekeep.cli.options import ConfigFile, printable, table
 from tracekeep.conventions.enums import HandoffDecision
 from tracekeep.processors.errors import TracekeepError
@@ -36,16 +36,12 @@ def list_tickets(
     tickets = found[:limit]
     if as_json:
         print_json(tickets, leave_out=("evidence", "writes"))
-    elif tickets:
-        rows = [
-            (t.id, t.status, t.state, local_time(t.changed_at), t.run_name or "", _brief(t.reason))
-            for t in tickets
-        ]
-        listed = table("Tickets", ("Id", "Status", "Needs", "Since", "Run", "Reason"), rows)
-        listed.columns[0].no_wrap = True
-        Console().print(listed)
     else:
-        typer.echo("No tickets.")
+        for each in tickets:
+            heading = (each.id, f"{each.status:<7}", local_time(each.changed_at), each.state)
+            print_item(heading, _brief(each))
+        if not tickets:
+            typer.echo("No tickets.")
     if len(found) > limit:
         typer.echo(f"tracekeep: there are more than these {limit:,}; raise --limit", err=True)
 
@@ -66,17 +62,17 @@ def show(ticket_id: TicketId, as_json: AsJson = False, config: ConfigFile = None
             (
                 s.id,
                 s.name,
-                s.kind,
                 s.state or "",
                 s.failure_reason or s.outcome or "",
                 f"{s.seconds:.3f}",
             )
             for s in ticket.evidence.steps
         ]
-        headers = ("Id", "Step", "Kind", "State", "Outcome", ">Seconds")
+        headers = ("Id", "Step", "State", "Outcome", ">Seconds")
         Console().print("", table("Last steps", headers, rows))
     if ticket.writes:
-        Console().print(writes_table(ticket.writes))
+        typer.echo("Writes")
+        print_writes(ticket.writes)
 
 
 @command.command()
@@ -146,7 +142,8 @@ def release(
         writes = store.handoffs.get(ticket_id).writes or []
     typer.echo(f"{ticket_id}: released; its token works again")
     if begun := [write for write in writes if write.ticket_id == ticket_id]:
-        Console().print("", writes_table(begun, "Writes begun; only failed ones will run again"))
+        typer.echo("It began these writes. Only those that failed can run again.")
+        print_writes(begun)
 
 
 @command.command()
@@ -182,10 +179,11 @@ def _parameter(given: str) -> tuple[str, Any]:
         raise TracekeepError(f"the value of {printable(name[:-1])} is not valid JSON") from None
 
 
-def _brief(reason: str | None) -> str:
-    if reason is None:
+def _brief(ticket: TicketRecord) -> str:
+    if ticket.reason is None:
         return "(erased, or encrypted with another key)"
-    return reason if len(reason) <= 120 else reason[:119] + "…"
+    reason = ticket.reason if len(ticket.reason) <= 200 else ticket.reason[:199] + "…"
+    return f"{ticket.run_name}: {reason}"
 
 
 def _facts(ticket: TicketRecord) -> Iterator[tuple[str, object]]:

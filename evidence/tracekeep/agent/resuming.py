@@ -51,8 +51,6 @@ class ResumedRun(Run):
         raise TracekeepError("a ticket is resumed once, so use `with resume(token)`")
 
     def __enter__(self) -> Self:
-        if hasattr(self, "history"):
-            raise TracekeepError("this resumed run was entered already")
         # From the start, so that it is kept even if the span never ends.
         carried, decision = self._attributes, self.decision
         self._attributes = carried | {

@@ -7,6 +7,7 @@ from typing import Any, Final, Self
 
 from msgspec.structs import replace
 from opentelemetry import context, trace
+from opentelemetry.context import Context
 
 from tracekeep.agent import identity
 from tracekeep.agent.budgets import Account, Budget, Spending, remaining
@@ -42,6 +43,7 @@ class Run(Scope):
     `states` maps each state to those that may follow it.
     """
 
+    context: Context
     ids: RunIds
     stamp: dict[str, str]
     kind = StepKind.AGENT
@@ -189,6 +191,8 @@ class Run(Scope):
         return Amounts(**left)
 
     def __enter__(self) -> Self:
+        if hasattr(self, "token"):
+            raise self._entered_again()
         outer = context.get_current()
         self.prepare(outer)
         self.is_open = True
@@ -200,13 +204,14 @@ class Run(Scope):
             "gen_ai.agent.name": self.name,
         }
         self._start(self.context, attributes, self._links)
+        self.context = context.get_current()
         if (span := self.span.get_span_context()).is_valid:
             self.ids = replace(self.ids, trace=f"{span.trace_id:032x}")
         if (user := self._given_ids[2]) not in (None, ""):
             self.keep_private(identity.USER, str(user))  # for the vault, and `redaction.keep`
         return self
 
-    def prepare(self, outer: context.Context) -> None:
+    def prepare(self, outer: Context) -> None:
         """All of entering but the span. Steps outside any run belong to a run that ends here."""
         around = self._run_around(outer)
         self.run, self.spending = self, Spending()
@@ -257,7 +262,7 @@ class Run(Scope):
             raise TracekeepError("enter the run first: `with run(...) as task:`")
         return self
 
-    def _run_around(self, outer: context.Context) -> "Run | None":
+    def _run_around(self, outer: Context) -> "Run | None":
         scope: Any = outer.get(SCOPE)
         self.parent = scope if scope is not None and scope.run.is_open else None
         return self.parent.run if self.parent else None
@@ -265,7 +270,7 @@ class Run(Scope):
     def _first_history(self) -> History:
         return History(self._transitions, self._first_state)
 
-    def _find_ids(self, outer: context.Context) -> RunIds:
+    def _find_ids(self, outer: Context) -> RunIds:
         def digest(value: Any) -> str:
             return self.setting.backend.digester.digest(value)
 

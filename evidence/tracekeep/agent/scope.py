@@ -18,6 +18,7 @@ from tracekeep.conventions import attributes as keys
 from tracekeep.conventions.enums import HandoffState, Interruption, StepKind, StepOutcome
 from tracekeep.conventions.vocabulary import Meaning
 from tracekeep.processors.classify.facts import Profile, Usage
+from tracekeep.processors.errors import TracekeepError
 from tracekeep.processors.notices import warn_of_fault
 from tracekeep.processors.sdk.spans import attach_private
 from tracekeep.store.records import Failure
@@ -121,6 +122,9 @@ class Scope(Node):
         with self.run.lock:
             self.charge(*self.run.tally.add(node, profile, usage, is_priced=self.run.is_priced))
 
+    def _entered_again(self) -> TracekeepError:
+        return TracekeepError(f"{self.name} was entered already; make a new one for each time")
+
     def _start(
         self,
         outer: context.Context,
@@ -130,8 +134,8 @@ class Scope(Node):
         outer = context.Context({**outer, SCOPE: self})
         tracer = self.run.setting.tracer
         span = self.span = tracer.start_span(self.name, outer, attributes=attributes, links=links)
-        self.context = trace.set_span_in_context(span, outer)
-        self.token = context.attach(self.context)
+        # Not kept: it refers to this scope, and a cycle would hold content until a collection.
+        self.token = context.attach(trace.set_span_in_context(span, outer))
         if span.is_recording():
             self._span_id = span.get_span_context().span_id
             open_spans[self._span_id] = self
@@ -141,7 +145,7 @@ class Scope(Node):
             self.given = self.keep_private(keys.STEP_INPUT_DIGEST, self.given)
 
     def _set_own(self, attributes: dict[str, Any]) -> None:
-        """Our values are plain scalars, and the SDK's check of each costs more than our own work."""
+        """Our values are plain scalars, and the SDK's check of each costs more than our work."""
         held: Any = getattr(self.span, "_attributes", None)
         if (
             type(held) is BoundedAttributes

@@ -82,6 +82,8 @@ class Step(Scope):
         return self.fail("guardrail_blocked", message=message)
 
     def __enter__(self) -> Self:
+        if hasattr(self, "token"):
+            raise self._entered_again()
         run = self.run = self._find_run()
         outer, history = context.get_current(), run.history
         parent: Any = outer.get(SCOPE)

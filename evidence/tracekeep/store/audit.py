@@ -105,7 +105,7 @@ class Audit:
         before: int | None = None,
         limit: int = 100,
     ) -> list[AuditEntry]:
-        """Newest first. `action` may be a prefix, such as `write`; `before` is an entry's number."""
+        """Newest first. `action` may be a prefix, such as `write`; `before` is a number."""
         query = select(_entries).order_by(_entries.c.number.desc()).limit(limit)
         for column, wanted in (("subject", subject), ("run_id", run_id), ("trace_id", trace_id)):
             if wanted is not None:

@@ -86,6 +86,8 @@ class _NotJsonError(TypeError):
 def _model_as_json(value: Any) -> Any:
     if hasattr(value, "model_dump"):  # pydantic, and so LangChain's messages
         return value.model_dump(mode="json")
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
     raise _NotJsonError(f"a value of type {type(value).__name__}")
 
 

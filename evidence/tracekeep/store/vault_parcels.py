@@ -1,5 +1,6 @@
 """Turns redacted spans' originals into encrypted parcels, which may wait on disk."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Final
 
@@ -70,8 +71,13 @@ class Packer:
 
     def parcels(self, spans: Sequence[Span], now: int) -> Iterator[Parcel]:
         deposit, size, count = Deposit(self._public.id), _ENTRY_BYTES, 0
+        since: dict[tuple[str, str], int] = {}
         for span in spans:
             for entry, original in self._entries(span, now):
+                if isinstance(entry, Owner):  # most spans of a trace name the same ones
+                    if since.get((entry.owner, entry.trace_id), math.inf) <= entry.started_at:
+                        continue
+                    since[entry.owner, entry.trace_id] = entry.started_at
                 if size + len(original) + 2 * _ENTRY_BYTES > MAX_BATCH_BYTES:
                     yield _parcel(deposit, count)
                     deposit, size, count = Deposit(self._public.id), _ENTRY_BYTES, 0
