@@ -36,12 +36,16 @@ CONTENT_KEYS = ("input.messages", "output.messages", "tool.call.arguments", "too
 
 
 def templates(size, as_json):
-    """Requests whose trace ids all end with a marker, to be replaced as each is sent."""
+    """Requests whose trace ids all hold a marker, to be replaced as each is sent."""
     rng, origin, spans = random.Random(2), Origin({"service.name": "shop"}, "app"), []
     for (name, attributes), children, failing in workload.traces(
         25 * TRACES_A_REQUEST, CONTENT_FOR_SIZE[size]
     ):
-        trace_id, root_id, now = rng.randbytes(8) + b"MARKMARK", rng.randbytes(8), time.time_ns()
+        trace_id, root_id, now = (
+            rng.randbytes(4) + b"MARKMARK" + rng.randbytes(4),
+            rng.randbytes(8),
+            time.time_ns(),
+        )
         for index, (child_name, child) in enumerate(children):
             status = 2 * (index == failing)
             spans.append(

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from ruamel.yaml import YAML
 
@@ -90,10 +90,54 @@ def config_schema() -> Iterator[str]:
     yield json.dumps(schema | Config.model_json_schema(), indent=2)
 
 
+def settings_of(section: Any, prefix: str, seen: set[Any]) -> Iterator[str]:
+    from tracekeep.processors.config.fields import Section
+
+    def sections_in(annotation: Any) -> Iterator[Any]:
+        if isinstance(annotation, type) and issubclass(annotation, Section):
+            yield annotation
+        for inner in get_args(annotation):
+            yield from sections_in(inner)
+
+    for name, field in section.model_fields.items():
+        path, inner = prefix + (field.alias or name), next(sections_in(field.annotation), None)
+        if field.description or not inner:
+            default = "required" if field.is_required() else ""
+            if not inner and not field.is_required() and field.default not in (None, [], {}):
+                shown = section.model_construct().model_dump(mode="json", include={name})[name]
+                default = f"`{json.dumps(shown).replace(chr(34), '')}`"
+            yield f"| `{path}` | {default} | {' '.join((field.description or '').split())} |"
+        # Conditions have a table of their own, with examples, on the sampling page.
+        if inner and inner not in seen and inner.__name__ != "Condition":
+            is_list = get_origin(field.annotation) is list
+            yield from settings_of(inner, path + ("[]." if is_list else "."), seen | {inner})
+
+
+def config_page() -> Iterator[str]:
+    from tracekeep.processors.config import Config
+    from tracekeep.processors.totals import METRICS
+
+    yield "# Settings and metrics\n\n<!-- Generated from the code by `make generate`. -->\n"
+    yield "`TRACEKEEP_CONFIG` or `--config` names the YAML file; `tracekeep check` validates it."
+    yield "For completion in an editor, point it to [config.schema.json](config.schema.json)."
+    yield "Paths are relative to the file. Rates are written `0.05` or `5%`, durations `500ms`,"
+    yield "`10s`, `5m`, `2h` or `30d`, and sizes `64MiB`. A file may have 1 MiB and 32 levels.\n"
+    yield "## Settings\n\n| Setting | Default | Meaning |\n|---|---|---|"
+    yield from settings_of(Config, "", set())
+    yield "\n## Metrics\n"
+    yield "The processor reports these through the global meter provider. The gateway serves them"
+    yield "at `/metrics`, with underscores, `_total` on counters and `_bytes` on gauges. They"
+    yield "cover all traffic, dropped traces included. Past 100 models, the label is `other`.\n"
+    yield "| Metric | Labels | Meaning |\n|---|---|---|"
+    for name, metric in METRICS.items():
+        yield f"| `{name}` | {', '.join(metric.labels)} | {metric.description} |"
+
+
 OUTPUTS = {
     CONVENTIONS / "attributes.py": constants_module,
     CONVENTIONS / "enums.py": enums_module,
     ROOT / "docs/attributes.md": reference_page,
+    ROOT / "docs/config.md": config_page,
     ROOT / "docs/config.schema.json": config_schema,
 }
 
