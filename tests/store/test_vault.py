@@ -18,6 +18,7 @@ from tracekeep.processors.delivery.sender import MAX_BATCH_BYTES, Parcel
 from tracekeep.store import Store, tables
 from tracekeep.store.errors import NotFoundError, UnreadableError
 from tracekeep.store.vault_keys import ReadingKey
+from tracekeep.store.vault_parcels import read_deposit
 from tracekeep.store.vault_sender import VaultSender
 
 DAY = 86400
@@ -164,6 +165,17 @@ def test_routine_traces_failures_and_receipts_expire_apart(host, monkeypatch):
         assert host.store.vault.purge().originals == before - host.store.vault.contents().originals
         assert [host.reveal(each).decode() for each in left] == list(left)
     assert host.store.vault.contents() == (0, 0, 0)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_spans_that_left_before_their_trace_failed_stay_as_long(host, monkeypatch, order):
+    early, failed = host.parcels(root(), chat("early")), host.parcels(chat("failed", status=2))
+    assert read_deposit(early[0].body).uses[0].is_routine
+    for parcels in (early, failed)[::order]:
+        host.send(parcels)
+    later = time.time_ns() + 29 * DAY * 10**9
+    monkeypatch.setattr(time, "time_ns", lambda: later)
+    assert host.held("early", "failed") == ["early", "failed"]
 
 
 def test_a_sender_purges_and_zero_retention_stores_nothing(host):

@@ -2,7 +2,17 @@
 
 from typing import Final
 
-from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, MetaData, Table, Text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
 
 metadata: Final = MetaData()
 
@@ -83,9 +93,10 @@ uses: Final = Table(
     Column("digest", Text, primary_key=True),
     Column("trace_id", Text, primary_key=True, index=True),
     Column("expires_at", BigInteger, nullable=False, index=True),
+    Column("is_routine", Boolean, nullable=False),
 )
 
-# `owner` is `session:` or `user:` and a digest.
+# `owner` is `session:` or `user:` and a digest; or `must-keep`, which lengthens routine uses.
 owners: Final = Table(
     "tracekeep_trace_owners",
     metadata,

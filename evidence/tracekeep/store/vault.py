@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Final, NamedTuple
 
 from msgspec.structs import asdict
-from sqlalchemy import Connection, Table, case, delete, exists, func, select
+from sqlalchemy import Connection, Table, case, delete, exists, func, select, update
 
 from tracekeep.processors.errors import TracekeepError
 from tracekeep.processors.redaction.digest import WITHHELD, Digester, is_digest
@@ -18,7 +18,7 @@ from tracekeep.store.keyring import Keyring
 from tracekeep.store.tables import erasures, originals, owners, uses
 from tracekeep.store.values import required_text
 from tracekeep.store.vault_keys import reading_keys
-from tracekeep.store.vault_parcels import Deposit
+from tracekeep.store.vault_parcels import MUST_KEEP, Deposit
 
 # Without it, an original could be removed as unused while a new use of it is being added.
 LOCK: Final = "vault"
@@ -107,6 +107,7 @@ class Vault:
                 self._keep_longest(connection, owners, deposit.owners)
             traces = {entry.trace_id for each in deposits for entry in each.uses}
             traces |= {entry.trace_id for each in deposits for entry in each.owners}
+            _lengthen_routine_uses(connection, traces)
             remove_traces(connection, _erased_among(connection, traces))
 
     def purge(self, pages: int | None = None) -> Removed:
@@ -187,6 +188,17 @@ def _remove_uses(connection: Connection, *which: Any) -> int:
         connection.execute(unused.where(originals.c.digest.in_(page))).rowcount
         for page in pages_of(digests)
     )
+
+
+def _lengthen_routine_uses(connection: Connection, trace_ids: Iterable[str]) -> None:
+    until = (
+        select(owners.c.expires_at)
+        .where(owners.c.owner == MUST_KEEP, owners.c.trace_id == uses.c.trace_id)
+        .scalar_subquery()
+    )
+    too_short = update(uses).where(uses.c.is_routine, uses.c.expires_at < until)
+    for page in pages_of(trace_ids):
+        connection.execute(too_short.where(uses.c.trace_id.in_(page)).values(expires_at=until))
 
 
 def _erased_among(connection: Connection, trace_ids: Iterable[str]) -> set[str]:

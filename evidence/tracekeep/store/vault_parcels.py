@@ -17,11 +17,13 @@ from tracekeep.processors.redaction.digest import Digester
 from tracekeep.store.vault_keys import PublicKey
 
 MAX_ORIGINAL_BYTES: Final = MAX_BATCH_BYTES - 4096
+# Spans that left as routine may turn out to belong to a failure, and should then stay as long.
+MUST_KEEP: Final = "must-keep"
 
 _FORMAT: Final = b"tracekeep vault 1\n"
 _ENTRY_BYTES: Final = 256  # no less than one use or owner, or the framing of an original
 _CACHE_BYTES: Final = 4 * 2**20
-_MUST_KEEP: Final = tuple(Builtin)
+_KEEPING_RULES: Final = tuple(Builtin)
 _RECEIPT_KEYS: Final = (
     keys.WRITE_TARGET,
     keys.WRITE_PARAMETERS_DIGEST,
@@ -34,6 +36,7 @@ class Use(msgspec.Struct, array_like=True):
     digest: str
     trace_id: str
     expires_at: int
+    is_routine: bool
 
 
 class Owner(msgspec.Struct, array_like=True):
@@ -95,7 +98,7 @@ class Packer:
 
     def _entries(self, span: Span, now: int) -> Iterator[tuple[Use | Owner, bytes]]:
         attributes, trace_id, retention = span.attributes, span.trace_id.hex(), self._retention
-        is_must_keep = attributes.get(keys.SAMPLING_RULE) in _MUST_KEEP
+        is_must_keep = attributes.get(keys.SAMPLING_RULE) in _KEEPING_RULES
         usual = retention.must_keep if is_must_keep else retention.routine
         # The trace's other spans may stay longer, and must still be found to be erased.
         owned_for = max(retention.routine, retention.must_keep, retention.receipts)
@@ -103,16 +106,24 @@ class Packer:
             if (value := attributes.get(f"{kind}.id")) not in (None, ""):
                 owner = f"{kind}:{self._digest(value)}"
                 yield Owner(owner, trace_id, span.start, now + int(owned_for * 1e9)), b""
+        if is_must_keep:
+            yield Owner(MUST_KEEP, trace_id, span.start, now + int(usual * 1e9)), b""
         receipts = [attributes.get(key) for key in _RECEIPT_KEYS]
         for digest, original in (span.originals or {}).items():
-            seconds = retention.receipts if digest in receipts else usual
+            is_receipt = digest in receipts
+            seconds = retention.receipts if is_receipt else usual
             if len(original) > MAX_ORIGINAL_BYTES:
                 warn(
                     "an original of over %s is not kept in the vault",
                     f"{MAX_ORIGINAL_BYTES:,} bytes",
                 )
             elif seconds:
-                yield Use(digest, trace_id, now + int(seconds * 1e9)), original
+                yield (
+                    Use(
+                        digest, trace_id, now + int(seconds * 1e9), not (is_receipt or is_must_keep)
+                    ),
+                    original,
+                )
 
     def _seal(self, digest: str, original: bytes) -> bytes:
         sealed = self._sealed.get(digest)

@@ -1,7 +1,7 @@
 """Tickets, writes, the audit trail and the vault."""
 
 from alembic import op
-from sqlalchemy import BigInteger, Column, Integer, LargeBinary, Text
+from sqlalchemy import BigInteger, Boolean, Column, Integer, LargeBinary, Text
 
 revision = "0001"
 down_revision = None
@@ -101,6 +101,7 @@ def _create_vault() -> None:
         Column("digest", Text, primary_key=True),
         Column("trace_id", Text, primary_key=True, index=True),
         Column("expires_at", BigInteger, nullable=False, index=True),
+        Column("is_routine", Boolean, nullable=False),
     )
     op.create_table(
         "tracekeep_trace_owners",
