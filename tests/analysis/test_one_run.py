@@ -8,15 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from analysis.reading import json_from, story_of, summaries_of, written
+from analysis.reading import json_from, report_of, story_of, summaries_of, written
 from support import corpus
 from support.commands import python, tracekeep
 from support.core import AGENT, CANARY, CHAT, exception, processed, root, span, tool
+from tracekeep.analysis import keys
 from tracekeep.analysis.files import FileReader
 from tracekeep.analysis.run import Run
 from tracekeep.analysis.story import tell
 from tracekeep.analysis.summary import summarise
 from tracekeep.analysis.timing import critical_path
+from tracekeep.analysis.wording import remarks
 from tracekeep.processors.config import load_config
 
 FINDINGS = load_config({}).findings
@@ -121,6 +123,36 @@ def test_any_tangle_of_spans_reads_the_same_in_any_order(shapes, rng):
     again = Run.of(rng.sample(spans * 2, 2 * len(spans)))
     assert tell(again, FINDINGS) == tell(run, FINDINGS)
     assert summarise(again, FINDINGS) == summarise(run, FINDINGS)
+
+
+ODD_VALUES = st.one_of(
+    st.sampled_from(
+        ["", "error", "empty", "TOOL", '"x', "[]", "tk1:withheld", "\0", b"\xff", None]
+    ),
+    st.sampled_from(['[{"role":"tool","content":{"type":[1]},"tool_calls":[{"function":1}]}]']),
+    st.integers(-(2**63), 2**63 - 1),
+    st.floats(),
+    st.booleans(),
+    st.tuples(st.text(max_size=2), st.integers(0, 9)),
+    st.dictionaries(
+        st.sampled_from(["messages", "role"]), st.just(({"role": "user"},)), max_size=1
+    ),
+)
+READ_KEYS = sorted(
+    {*keys.MARKS, *keys.INPUT, *keys.CALL_ID, *usage(0, 0), "gen_ai.evaluation.score.value"}
+)
+
+
+@given(
+    st.lists(
+        st.dictionaries(st.sampled_from(READ_KEYS), ODD_VALUES, max_size=12), min_size=3, max_size=3
+    )
+)
+def test_values_of_any_type_under_the_keys_that_are_read_do_no_harm(odd):
+    spans = [span(CHAT | odd[0]), span(tool("update_a") | odd[1]), root(AGENT | odd[2])]
+    story = story_of(*spans)
+    assert all(isinstance(text, str) for line in story.steps for _, text in remarks(line))
+    assert json.dumps(report_of(spans, by=["model", "version"]), allow_nan=False)
 
 
 def test_a_very_deep_trace_needs_no_recursion():

@@ -135,11 +135,20 @@ def test_groups_add_up_to_the_whole(by):
     assert sum(group["cost"] for group in groups) == pytest.approx(report["cost"])
 
 
+def test_a_group_of_failures_alone_allows_for_routine_runs_that_were_not_drawn():
+    rare = root(AGENT | {"tracekeep.scenario": "rare"}, status=2, seconds=(1, 2))
+    report = report_of(sampled([*traffic(60)[0], rare], routine_rate=0.1), by=["scenario"])
+    (group,) = [each for each in report["groups"] if each["group"] == {"scenario": "rare"}]
+    assert (group["failures_interval"], group["failure_rate"]) == ([1, 1], 1)
+    assert group["failure_rate_interval"][0] < 0.05
+    assert group["latency"]["mean_interval"] == [None, None]
+
+
 def test_by_tool_the_unit_is_a_call():
     calls = [span(tool("get_a"), seconds=(1, 3), status=2 * (n == 0)) for n in range(4)]
     (group,) = report_of([*calls, root(seconds=(1, 9))], by=["tool"])["groups"]
     assert (group["traces"], group["calls"], group["failure_rate"]) == (1, 4, 0.25)
-    assert group["latency"]["mean"] == 2
+    assert (group["latency"]["mean"], group["cost"]) == (2, None)
 
 
 def test_a_selection_goes_by_labels_and_time():
@@ -207,7 +216,8 @@ def test_files_stream_in_constant_memory_and_in_any_order():
         return highest
 
     report_of(traffic(20)[0])  # fills the caches
-    assert peak(1600) < 1.3 * peak(400)
+    # The histogram fills up. Holding on to summaries would take kilobytes each.
+    assert peak(1600) - peak(400) < 1200 * 150
 
 
 def test_the_command_gives_the_same_figures_in_each_format(tmp_path):

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from tracekeep.cli.options import ConfigFile
+from tracekeep.cli.sources import collect_garbage_seldom
 from tracekeep.console.address import Address
 from tracekeep.console.logins import login_link
 from tracekeep.console.server import start
@@ -52,6 +53,7 @@ def command(
     for each in (signal.SIGINT, signal.SIGTERM):
         signal.signal(each, lambda *_: stopping.set())
     console = start(settings)
+    collect_garbage_seldom()
     try:
         address_shown = console.link(name, can_decide=not viewer)
         how = (

@@ -12,6 +12,7 @@ from tracekeep.cli.options import printable, table
 Format = Callable[[float | None], str]
 
 _GROUPS_SHOWN: Final = 200
+_SCORES_SHOWN: Final = 3
 _UNKNOWN: Final = "can't be estimated"
 _MEASURES: Final[dict[str, tuple[str, Format]]] = {
     "failure_rate": ("Failure rate", percent),
@@ -83,17 +84,17 @@ def _totals(report: Figures) -> Iterator[tuple[object, ...]]:
 
 
 def _print_groups(groups: list[Figures], console: Console) -> None:
+    """In two tables, so that each fits a narrow terminal."""
     names = list(groups[0]["group"])
     unit = "calls" if "calls" in groups[0] else "traces"
-    scores = sorted({name for group in groups for name in group["scores"]})[:3]
+    scores = sorted({name for group in groups for name in group["scores"]})[:_SCORES_SHOWN]
     has_tokens = "tool" not in names
 
-    def cells(group: Figures) -> Iterator[object]:
-        yield from (value or "(none)" for value in group["group"].values())
-        yield group[unit]
-        yield whole(group[f"estimated_{unit}"])
-        rate, interval = _pair(group, "failure_rate", percent, MISSING)
-        yield f"{rate} ({interval})" if interval else rate
+    def volume(group: Figures) -> Iterator[object]:
+        yield from (group[unit], whole(group[f"estimated_{unit}"]))
+        yield from _pair(group, "failure_rate", percent, MISSING)
+
+    def effort(group: Figures) -> Iterator[object]:
         yield from (duration(group["latency"][name]) for name in ("p50", "p95"))
         if has_tokens:
             tokens = group["tokens"]
@@ -101,16 +102,22 @@ def _print_groups(groups: list[Figures], console: Console) -> None:
             yield money(group["cost"])
         yield from (score(group["scores"].get(name, {}).get("mean")) for name in scores)
 
-    headers = [
-        *(name.replace("_", " ").capitalize() for name in names),
-        *(">Seen", f">{unit.capitalize()}", ">Failed (95% interval)", ">p50", ">p95"),
-        *((">Tokens", ">Cost") if has_tokens else ()),
-        *(f">{printable(name)}" for name in scores),
-    ]
     cut = f" ({_GROUPS_SHOWN} of {len(groups):,}; --csv has all)" if groups[_GROUPS_SHOWN:] else ""
-    console.print(
-        table(f"By {' and '.join(names)}{cut}", headers, map(cells, groups[:_GROUPS_SHOWN]))
-    )
+    spending = ["Tokens", "Cost"] if has_tokens else []
+    for title, headers, cells in (
+        (
+            f"By {' and '.join(names)}{cut}",
+            ["Seen", unit.capitalize(), "Failed", "95% interval"],
+            volume,
+        ),
+        ("", ["p50", "p95", *spending, *map(printable, scores)], effort),
+    ):
+        rows = [
+            (*(value or "(none)" for value in group["group"].values()), *cells(group))
+            for group in groups[:_GROUPS_SHOWN]
+        ]
+        labels = [name.replace("_", " ").capitalize() for name in names]
+        console.print(table(title, [*labels, *(f">{header}" for header in headers)], rows))
 
 
 def _print_comparison(comparison: Figures, console: Console) -> None:

@@ -1,5 +1,6 @@
 """Where `show`, `report` and `export` get their runs: OTLP files, or else the store."""
 
+import gc
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -63,6 +64,7 @@ class _FileSource:
 @contextmanager
 def opened(files: list[Path] | None, config: Config) -> Iterator[Source]:
     """What could be read is used; bad records, each reported, then end the command with 1."""
+    collect_garbage_seldom()
     if files:
         inputs = Inputs(files)
         yield _FileSource(inputs, config)
@@ -89,6 +91,12 @@ def selection_of(where: list[str] | None, since: str | None, until: str | None) 
     return Selection(
         labels, parse_time(since) if since else None, parse_time(until) if until else None
     )
+
+
+def collect_garbage_seldom() -> None:
+    """Reading makes many short-lived objects and no cycles. Only for a process that is ours."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 def plain_console() -> Console:

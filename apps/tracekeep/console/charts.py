@@ -29,7 +29,7 @@ class Chart(NamedTuple):
 
 
 def stacked(periods: range, values: Sequence[Mapping[str, float]], order: Sequence[str]) -> Chart:
-    top = _round_up(max(2, *(sum(each.values()) for each in values)))
+    top = 2 * math.ceil(_round_up(max(2, *(sum(each.values()) for each in values)) / 2))
     slot, marks = 100 / len(periods), []
     for place, (period, by_series) in enumerate(zip(periods, values, strict=True)):
         y = 100.0
@@ -42,7 +42,7 @@ def stacked(periods: range, values: Sequence[Mapping[str, float]], order: Sequen
 
 
 def line(periods: range, shares: Sequence[float | None]) -> Chart:
-    top = min(1.0, _round_up(max(0.01, *(share or 0 for share in shares))))
+    top = min(1.0, 2 * _round_up(max(0.01, *(share or 0 for share in shares)) / 2))
     slot = 100 / len(periods)
     points = {
         place: Mark(
@@ -68,9 +68,10 @@ def _chart(
 
 
 def _round_up(value: float) -> float:
-    """To a number whose half is round too."""
     unit = 10.0 ** math.floor(math.log10(value))
-    return next(unit * each for each in (1, 2, 4, 6, 8, 10) if unit * each >= value * (1 - 1e-9))
+    return next(
+        unit * each for each in (1, 1.5, 2, 3, 4, 5, 6, 8, 10) if unit * each >= value * (1 - 1e-9)
+    )
 
 
 def _time(hour: int, periods: range) -> str:

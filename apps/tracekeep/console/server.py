@@ -11,9 +11,11 @@ from waitress.server import create_server
 from tracekeep.console.address import Address
 from tracekeep.console.app import MAX_FORM_BYTES, create_app
 from tracekeep.console.logins import login_link
+from tracekeep.processors.classify.facts import Usage
 from tracekeep.processors.config import ConfigSource, load_config
 from tracekeep.processors.errors import TracekeepError
 from tracekeep.processors.notices import warn
+from tracekeep.processors.prices import estimate_cost
 from tracekeep.store import Store
 from tracekeep.store.errors import StoreError
 from tracekeep.store.traces import TraceStore
@@ -44,6 +46,7 @@ class RunningConsole:
             outbuf_overflow=2**28,
             asyncore_use_poll=True,
         )
+        estimate_cost("-", None, Usage(1, 1))  # loads the price list, which no page should wait for
         self.login_url = self.link(system_user())
         self._threads = [
             threading.Thread(target=work, name="tracekeep-console", daemon=True)

@@ -5,7 +5,8 @@ from functools import partial
 from typing import Final
 
 from tracekeep.analysis import summary as columns
-from tracekeep.analysis.estimates import Estimate, Share, Sums, combine
+from tracekeep.analysis.estimates import Share, Sums
+from tracekeep.analysis.intervals import Estimate, combine
 from tracekeep.analysis.selection import check_label
 from tracekeep.analysis.summary import Summary
 from tracekeep.analysis.tally import Figures, Tally, put

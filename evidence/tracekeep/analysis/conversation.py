@@ -1,23 +1,24 @@
 """Reads the shape that redaction leaves of a model call's messages: tool calls and results."""
 
 import re
-from collections.abc import Iterator
 from typing import Any, Final
 
 from msgspec import Struct
 
 from tracekeep.conventions import words
+from tracekeep.conventions.vocabulary import Role
 from tracekeep.processors.classify.layout import Layout
 from tracekeep.processors.memo import Memo
 from tracekeep.processors.model import Span
-from tracekeep.processors.redaction.digest import is_digest, parsed
+from tracekeep.processors.redaction.digest import parsed
 
 _MAX_DEPTH: Final = 6
 _ID_FIELDS: Final = ("tool_call_id", "toolCallId", "call_id", "tool_use_id", "id")
 _NAME_FIELDS: Final = ("name", "toolName", "tool_name")
 _ARGUMENT_FIELDS: Final = ("arguments", "args", "input")
 _RESULT_FIELDS: Final = ("content", "response", "result", "output")
-_CONTAINERS: Final = ("parts", "content", "tool_calls", "message", "messages")
+_CONTAINERS: Final = frozenset({"parts", "content", "tool_calls", "message", "messages"})
+_SEQUENCES: Final = (list, tuple)
 _INDEXED: Final = re.compile(
     r"(llm\.input_messages|gen_ai\.prompt|llm\.output_messages|gen_ai\.completion)"
     r"\.([0-9]+)\.(?:message\.)?(?:tool_calls\.([0-9]+)\.)?(?:.*\.)?(\w+)"
@@ -48,19 +49,15 @@ def conversation_of(span: Span, layout: Layout) -> Conversation:
     prompt = _messages(span.attributes[layout.input]) if layout.input else []
     answer = [each for key in layout.outputs for each in _messages(span.attributes[key])]
     is_whole = bool(prompt)
-    if not prompt or not answer:
+    if not prompt or (not answer and layout.keys[Role.REQUESTED_TOOL]):
         scattered_prompt, scattered_answer = _scattered(span)
         prompt, answer = prompt or scattered_prompt, answer or scattered_answer
     is_whole = is_whole or not (span.dropped_attributes or span.dropped_events)
     found = Conversation(is_legible=bool(prompt) and is_whole)
     for message in prompt:
         _read_prompt_message(found, message)
-    found.requested = [
-        request
-        for message in answer
-        for part, is_call in _parts(message, False, 0)
-        if is_call and (request := _request(part))
-    ]
+    for message in answer:
+        _gather(message, found.requested, [])
     return found
 
 
@@ -68,7 +65,7 @@ def _messages(value: Any) -> list[dict[str, Any]]:
     node = parsed(value)
     if isinstance(node, dict):
         node = node.get("messages")
-    is_list = isinstance(node, list | tuple)
+    is_list = isinstance(node, _SEQUENCES)
     return [message for message in node if isinstance(message, dict)] if is_list else []
 
 
@@ -92,34 +89,39 @@ def _scattered(span: Span) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
 
 
 def _read_prompt_message(found: Conversation, message: dict[str, Any]) -> None:
-    results = []
-    for part, is_call in _parts(message, False, 0):
-        if is_call:
-            if request := _request(part):
-                found.recalled.append(request)
-        elif (
-            _text(part, ("role", "type")) in words.TOOL_ROLES
-            or _text(part, ("type",)) in words.TOOL_RESULT_PARTS
-        ):
-            results.append(part)
-    ids = {call_id for part in results if (call_id := _text(part, _ID_FIELDS))}
-    found.results |= ids
-    found.results.update(filter(None, (_text(part, _RESULT_FIELDS) for part in results)))
+    results: list[dict[str, Any]] = []
+    _gather(message, found.recalled, results)
+    has_id = False
+    for result in results:
+        if call_id := _text(result, _ID_FIELDS):
+            found.results.add(call_id)
+            has_id = True
+        if digest := _text(result, _RESULT_FIELDS):
+            found.results.add(digest)
     # Redaction digests a list of parts in a shape that it doesn't know, so a result can hide there.
-    if (results and not ids) or is_digest(message.get("parts")):
+    if (results and not has_id) or isinstance(message.get("parts"), str):
         found.has_result_without_id = True
 
 
-def _parts(
-    node: dict[str, Any], is_call: bool, depth: int
-) -> Iterator[tuple[dict[str, Any], bool]]:
-    yield node, is_call or _text(node, ("type",)) in words.TOOL_CALL_PARTS
-    for field in _CONTAINERS if depth < _MAX_DEPTH else ():
-        inner = node.get(field)
-        if inner is not None and not isinstance(inner, str):
-            for part in inner if isinstance(inner, list | tuple) else (inner,):
+def _gather(
+    node: dict[str, Any],
+    requests: list[Request],
+    results: list[dict[str, Any]],
+    is_call: bool = False,
+    depth: int = 0,
+) -> None:
+    """Finds the tool calls and the tool results in a message and its parts."""
+    kind = str(node.get("type"))
+    if is_call or kind in words.TOOL_CALL_PARTS:
+        if request := _request(node):
+            requests.append(request)
+    elif kind in words.TOOL_RESULT_PARTS or str(node.get("role", kind)) in words.TOOL_ROLES:
+        results.append(node)
+    for field, inner in node.items() if depth < _MAX_DEPTH else ():
+        if field in _CONTAINERS and not isinstance(inner, str):
+            for part in inner if isinstance(inner, _SEQUENCES) else (inner,):
                 if isinstance(part, dict):
-                    yield from _parts(part, field == "tool_calls", depth + 1)
+                    _gather(part, requests, results, field == "tool_calls", depth + 1)
 
 
 def _request(part: dict[str, Any]) -> Request | None:

@@ -7,13 +7,14 @@ Only sessions take memory, as one can go on at any time.
 import math
 from collections.abc import Sequence
 from operator import add, mul
-from typing import Final, NamedTuple
+from typing import Final
 
 from msgspec import Struct
 
-Z: Final = 1.959964
+from tracekeep.analysis.intervals import Estimate, Z, scored
+from tracekeep.analysis.latency import Latencies
 
-_FOLD_EVERY: Final = 256
+_FOLD_EVERY: Final = 100
 
 
 class Share(Struct, array_like=True, gc=False):
@@ -23,26 +24,6 @@ class Share(Struct, array_like=True, gc=False):
     row: list[float]
     # Its latencies; see `latency.bucket_of`.
     buckets: list[int]
-
-
-class Estimate(NamedTuple):
-    value: float
-    low: float
-    high: float
-
-    def minus(self, other: "Estimate") -> "Estimate":
-        return combine([(1, self), (-1, other)])
-
-
-def combine(terms: Sequence[tuple[float, Estimate]]) -> Estimate:
-    """A weighted sum of independent estimates, with its interval recovered from theirs."""
-    value = sum(factor * each.value for factor, each in terms)
-    reaches = [
-        sorted((factor * (each.low - each.value), factor * (each.high - each.value)))
-        for factor, each in terms
-    ]
-    below, above = (math.hypot(*side) for side in zip(*reaches, strict=True))
-    return Estimate(value, value - below, value + above)
 
 
 class _Moments:
@@ -74,37 +55,35 @@ class Sums:
         self.totals = [0.0] * width
         self.heaviest = 1.0
         self.units = 0
+        self.latencies = Latencies()
         self._sampling = _Moments(width)
         self._chance = _Moments(width)
-        self._rows: dict[float, list[list[float]]] = {}
-        self._sessions: dict[int, dict[float, list[float]]] = {}
+        self._unfolded: dict[float, list[Share]] = {}
+        self._sessions: dict[int, dict[float, Share]] = {}
 
     def add(self, shares: Sequence[Share], draw: int | None) -> None:
         if draw is not None:
-            session = self._sessions.setdefault(draw, {})
-            for share in shares:
-                earlier = session.get(share.weight)
-                session[share.weight] = list(map(add, earlier, share.row)) if earlier else share.row
-        elif len(shares) == 1:
-            self._add_plain(shares[0].weight, shares[0].row)
+            self._add_to_session(self._sessions.setdefault(draw, {}), shares)
+        elif len(shares) != 1:
+            self._add_mixed(shares)
+        elif (waiting := self._unfolded.get(shares[0].weight)) and len(waiting) < _FOLD_EVERY:
+            waiting.append(shares[0])
         else:
-            self._add_mixed({share.weight: share.row for share in shares})
+            # Units wait to be added up by columns, which is several times faster.
+            if waiting or len(self._unfolded) >= _FOLD_EVERY:
+                self._fold_all()
+            self._unfolded[shares[0].weight] = [shares[0]]
 
     def finish(self) -> None:
-        sessions, self._sessions = self._sessions, {}
-        for session in sessions.values():
-            if len(session) == 1:
-                self._add_plain(*session.popitem())
-            else:
-                self._add_mixed(session)
-        for weight in list(self._rows):
-            self._fold(weight)
+        while self._sessions:
+            self.add(list(self._sessions.popitem()[1].values()), None)
+        self._fold_all()
 
     def total(self, column: int, heaviest: float = 1.0) -> Estimate:
         """If none of its units was thinned, sampling at `heaviest` may yet have hidden some."""
         typical = self.seen[column] / self.units if self.units else 0.0
         variance = self._sampling.variance[column]
-        return _scored(self.totals[column], self.seen[column], variance, (heaviest - 1) * typical)
+        return scored(self.totals[column], self.seen[column], variance, (heaviest - 1) * typical)
 
     def rate(self, column: int, heaviest: float = 1.0, *, chance: bool = False) -> Estimate | None:
         """For a column that counts some of what column 0 counts."""
@@ -114,8 +93,11 @@ class Sums:
         hits, sure_hits = self.totals[column], 0.0 if chance else self.seen[column]
         misses = max(0.0, self.totals[0] - hits)
         sure_misses = 0.0 if chance else min(misses, max(0.0, self.seen[0] - self.seen[column]))
-        hit = _scored(hits, sure_hits, moments.variance[column], float(chance))
-        miss = _scored(misses, sure_misses, moments.of_residual(column, 1), heaviest - 1 + chance)
+        hit = scored(hits, sure_hits, moments.variance[column], float(chance))
+        # Where only kept runs are seen, sampling may have hidden many others that went well.
+        doubt = heaviest if chance and self.heaviest == 1 else 1
+        variance = doubt * moments.of_residual(column, 1)
+        miss = scored(misses, sure_misses, variance, heaviest - 1 + chance)
         if not hits or not misses:
             low, high = hit.low / (hit.low + miss.high), hit.high / (hit.high + miss.low)
             return Estimate(hits / (hits + misses), low, high)
@@ -137,58 +119,42 @@ class Sums:
         reach = error * Z * (1 + 1.8 / max(0.4, units - 1.6))
         return Estimate(value, value - reach, value + reach)
 
-    def _add_plain(self, weight: float, row: list[float]) -> None:
-        rows = self._rows.get(weight)
-        if rows is None:
-            # A target rate can give every trace a weight of its own.
-            for other in list(self._rows) if len(self._rows) >= _FOLD_EVERY else ():
-                self._fold(other)
-            rows = self._rows[weight] = []
-        rows.append(row)
-        if len(rows) >= _FOLD_EVERY:
-            self._fold(weight)
+    def _add_to_session(self, session: dict[float, Share], shares: Sequence[Share]) -> None:
+        for share in shares:
+            if earlier := session.get(share.weight):
+                earlier.row = list(map(add, earlier.row, share.row))
+                earlier.buckets += share.buckets
+            else:
+                session[share.weight] = Share(share.weight, share.row, share.buckets.copy())
 
-    def _fold(self, weight: float) -> None:
-        rows = self._rows.pop(weight)
-        self.units += len(rows)
-        self.heaviest = max(self.heaviest, weight)
-        columns = list(zip(*rows, strict=True))
-        for n, column in enumerate(columns):
-            if any(column):
-                amount = sum(column)
-                square, cross = sum(map(mul, column, column)), sum(map(mul, column, columns[0]))
-                self.seen[n] += amount
-                self.totals[n] += weight * amount
-                self._sampling.add(n, weight * (weight - 1), square, cross)
-                self._chance.add(n, weight * weight, square, cross)
+    def _fold_all(self) -> None:
+        while self._unfolded:
+            weight, shares = self._unfolded.popitem()
+            self.units += len(shares)
+            self.heaviest = max(self.heaviest, weight)
+            self.latencies.add(weight, [share.buckets for share in shares])
+            columns = list(zip(*[share.row for share in shares], strict=True))
+            for n, column in enumerate(columns):
+                if any(column):
+                    amount, square = sum(column), sum(map(mul, column, column))
+                    cross = sum(map(mul, column, columns[0]))
+                    self.seen[n] += amount
+                    self.totals[n] += weight * amount
+                    self._sampling.add(n, weight * (weight - 1), square, cross)
+                    self._chance.add(n, weight * weight, square, cross)
 
-    def _add_mixed(self, rows: dict[float, list[float]]) -> None:
+    def _add_mixed(self, shares: Sequence[Share]) -> None:
         """One draw decides all parts, so two are kept together with the rarer one's chance."""
         self.units += 1
-        for weight, row in rows.items():
+        for share in shares:
+            weight = share.weight
             self.heaviest = max(self.heaviest, weight)
-            for n, amount in enumerate(row):
+            self.latencies.add(weight, [share.buckets])
+            for n, amount in enumerate(share.row):
                 self.seen[n] += amount
                 self.totals[n] += weight * amount
-                for other_weight, other in rows.items() if amount else ():
-                    both, square, cross = (
-                        weight * other_weight,
-                        amount * other[n],
-                        amount * other[0],
-                    )
-                    self._sampling.add(n, both - max(weight, other_weight), square, cross)
+                for other in shares if amount else ():
+                    square, cross = amount * other.row[n], amount * other.row[0]
+                    both = weight * other.weight
+                    self._sampling.add(n, both - max(weight, other.weight), square, cross)
                     self._chance.add(n, both, square, cross)
-
-
-def _scored(total: float, sure: float, variance: float, otherwise: float) -> Estimate:
-    """A score interval: the variance is taken to grow with the part that was not seen.
-
-    `otherwise` is the variance for each unit of that part, when the sample holds none of it.
-    """
-    unseen = total - sure
-    has_sample = unseen > 1e-9 * total and variance > 0
-    spread = Z * Z * (variance / unseen if has_sample else otherwise)
-    unseen = unseen if has_sample else 0.0
-    above = spread / 2 + math.sqrt(spread * unseen + spread * spread / 4)
-    below = unseen * above / (unseen + above) if unseen else 0.0
-    return Estimate(total, total - below, total + above)

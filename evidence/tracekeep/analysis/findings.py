@@ -12,6 +12,7 @@ from tracekeep.analysis.run import Run
 from tracekeep.analysis.steps import Step
 from tracekeep.analysis.timing import CLOCK_SLACK, covered
 from tracekeep.analysis.unseen import unseen_results
+from tracekeep.analysis.wording import duration
 from tracekeep.conventions import attributes as keys
 from tracekeep.conventions.enums import Recoverability, StepKind, StepOutcome, WriteOutcome
 from tracekeep.conventions.findings import FindingKind
@@ -72,7 +73,7 @@ def _repeated_tool(_run: Run, calls: list[Call], settings: Findings) -> Iterator
         burst = same[first:after]
         if len(burst) >= least:
             seconds = (burst[-1].start - burst[0].start) / 1e9
-            detail = f"{burst[0].name} was called {len(burst)} times in {seconds:.1f} s"
+            detail = f"{burst[0].name} was called {len(burst)} times in {duration(seconds)}"
             arguments = {call.arguments for call in burst}
             if None not in arguments:
                 detail += f", with {'equal' if len(arguments) == 1 else 'differing'} arguments"
@@ -185,7 +186,7 @@ def _external_wait(run: Run, _calls: list[Call], settings: Findings) -> Iterator
     share = waited / (run.end - run.start)
     if share >= settings.external_wait.share:
         longest = max(outside, key=lambda step: step.seconds)
-        spent = f"{share:.0%} of {run.seconds:.1f} s went on outside calls"
+        spent = f"{share:.0%} of {duration(run.seconds)} went on outside calls"
         yield longest, f"{spent}; the longest was {tool_name(longest)}"
 
 

@@ -1,10 +1,11 @@
 """Weighted percentiles, from a histogram whose buckets are 1% wide."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import Final
 
-from tracekeep.analysis.estimates import Estimate, Share, Z
+from tracekeep.analysis.intervals import Estimate, Z
 
 _PER_E: Final = 1 / math.log(1.01)
 _NO_TIME: Final = -10_000
@@ -22,21 +23,17 @@ class Latencies:
     """Values that one draw kept together count as moving together, which errs towards wide."""
 
     def __init__(self) -> None:
-        self._weights: dict[int, float] = {}
-        self._variances: dict[int, float] = {}
-        self._sessions: dict[tuple[int, float], list[int]] = {}
+        self._weights: dict[int, float] = defaultdict(float)
+        self._variances: dict[int, float] = defaultdict(float)
 
-    def add(self, shares: Sequence[Share], draw: int | None) -> None:
-        for share in shares:
-            if draw is None or share.weight == 1:
-                self._add(share.weight, share.buckets)
-            else:
-                self._sessions.setdefault((draw, share.weight), []).extend(share.buckets)
-
-    def finish(self) -> None:
-        sessions, self._sessions = self._sessions, {}
-        for (_, weight), buckets in sessions.items():
-            self._add(weight, buckets)
+    def add(self, weight: float, units: Iterable[list[int]]) -> None:
+        """Each unit is the buckets that one draw kept at this weight."""
+        weights, variances = self._weights, self._variances
+        for buckets in units:
+            variance = weight * (weight - 1) * len(buckets)
+            for bucket in buckets:
+                weights[bucket] += weight
+                variances[bucket] += variance
 
     def percentile(self, share: float) -> Estimate | None:
         """With Woodruff's interval: that of the share below the value, read back as values."""
@@ -60,11 +57,3 @@ class Latencies:
         reach = Z * math.sqrt(variance) / total
         high = _seconds(at(share + reach)) if share + reach <= 1 else math.inf
         return Estimate(_seconds(middle), _seconds(at(share - reach)), high)
-
-    def _add(self, weight: float, buckets: list[int]) -> None:
-        weights, variances = self._weights, self._variances
-        variance = weight * (weight - 1) * len(buckets)
-        for bucket in buckets:
-            weights[bucket] = weights.get(bucket, 0.0) + weight
-            if variance:
-                variances[bucket] = variances.get(bucket, 0.0) + variance

@@ -35,7 +35,7 @@ class _Groups:
         if self._calls is None:
             (self._tallies.get(key) or self._new(key)).add(run, run.shares, run.scores)
             return
-        for name, shares in (run.models if self._calls == "model" else run.tools).items():
+        for name, shares in run.calls(self._calls).items():
             named = (*key, name)
             (self._tallies.get(named) or self._new(named)).add(run, shares, {})
 
@@ -52,7 +52,7 @@ class _Groups:
     def _new(self, key: tuple[str | None, ...]) -> Tally:
         if len(self._tallies) >= MAX_GROUPS:
             raise TracekeepError(f"more than {MAX_GROUPS:,} groups; group by less, or narrow it")
-        tally = self._tallies[key] = Tally()
+        tally = self._tallies[key] = Tally(counts_tokens=self._calls != "tool")
         return tally
 
 

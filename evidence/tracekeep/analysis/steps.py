@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Iterable
 from functools import cache
 from typing import Any, Final
 
@@ -19,7 +20,7 @@ from tracekeep.processors.classify.layout import Layout
 from tracekeep.processors.classify.signals import member
 from tracekeep.processors.config.root import Writes
 from tracekeep.processors.memo import Memo
-from tracekeep.processors.model import STATUS_ERROR, Attributes, Span, has_remote_parent
+from tracekeep.processors.model import STATUS_ERROR, Attributes, Origin, Span, has_remote_parent
 from tracekeep.processors.redaction.digest import WITHHELD, is_digest
 from tracekeep.processors.sampling import threshold
 
@@ -85,6 +86,9 @@ def _weight(trace_state: str) -> float | None:
 
 
 _weights: Final = Memo(_weight)
+_resource_marks: Final[Memo[Origin, dict[str, Any]]] = Memo(
+    lambda origin: marks_in(origin.resource), limit=256
+)
 
 
 @cache
@@ -97,8 +101,7 @@ def step_of(span: Span) -> Step:
     layout = classifier.layout(attributes)
     error = span.status_message if span.status == STATUS_ERROR else None
     profile = classifier.span(layout, span.name, attributes, error, span.events)
-    resource = span.origin.resource
-    marks = marks_in(resource) | marks_in(attributes)
+    marks = _resource_marks[span.origin] | marks_in(attributes)
     # A span that lacks one of its times is shown as a point, not as decades.
     start = span.start or span.end
     step = Step(
@@ -159,13 +162,18 @@ def scores_in(attributes: Attributes) -> list[tuple[str, float]]:
     ]
 
 
+def first_of(attributes: Attributes, listed: Iterable[str]) -> Any:
+    return next(filter(None, map(attributes.get, listed)), None)
+
+
 def input_of(attributes: Attributes) -> Any:
-    return next((attributes[key] for key in where.INPUT if attributes.get(key)), None)
+    return first_of(attributes, where.INPUT)
 
 
 def output_of(attributes: Attributes) -> Any:
-    listed = (keys.STEP_OUTPUT_DIGEST, *_classifier().layout(attributes).outputs)
-    return next((attributes[key] for key in listed if attributes.get(key)), None)
+    return first_of(
+        attributes, (keys.STEP_OUTPUT_DIGEST, *_classifier().layout(attributes).outputs)
+    )
 
 
 def _add_content(step: Step, span: Span, layout: Layout) -> None:
@@ -174,7 +182,7 @@ def _add_content(step: Step, span: Span, layout: Layout) -> None:
     if step.kind is StepKind.GENERATION:
         step.conversation = conversation_of(span, layout)
         return
-    step.call_id = next((label(attributes[k]) for k in where.CALL_ID if attributes.get(k)), None)
+    step.call_id = label(first_of(attributes, where.CALL_ID) or "")
     step.output = _identity(output_of(attributes))
     # A digest ends with its content's size, and the only list of two bytes is `[]`.
     documents = attributes.get(where.DOCUMENTS)
@@ -191,4 +199,5 @@ def _identity(value: Any) -> str | None:
         return None
     if is_digest(value):
         return str(value)
-    return hashlib.blake2b(ascii(value).encode(), digest_size=16).hexdigest()
+    text = value if isinstance(value, str) else repr(value)
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:32]

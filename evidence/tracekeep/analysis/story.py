@@ -13,11 +13,12 @@ from tracekeep.analysis.steps import Step
 from tracekeep.analysis.summary import Outcome, model_of, outcome_of, silent_calls
 from tracekeep.analysis.timing import critical_path
 from tracekeep.conventions import attributes as keys
-from tracekeep.conventions.enums import PartialReason, WriteOutcome
+from tracekeep.conventions.enums import HandoffState, PartialReason, WriteOutcome
 from tracekeep.processors.config.analysis import Findings
 
 STORY_VERSION: Final = 1
 
+_BUDGET_KEYS: Final = frozenset(key for pair in BUDGETS.values() for key in pair)
 _PARTIAL: Final[dict[str | None, str]] = {
     PartialReason.UNFINISHED: "The run never ended: it hung or crashed.",
     PartialReason.OPEN_SPANS: "The run ended while some of its steps were still open.",
@@ -170,15 +171,16 @@ def _line(run: Run, step: Step) -> Line:
         line.outcome = "retried"
     if keys.HANDOFF_STATE in marks or keys.HANDOFF_DECISION in marks:
         line.handoff = {
-            "state": step.mark(keys.HANDOFF_STATE),
+            "state": step.mark(keys.HANDOFF_STATE) or HandoffState.NEEDS_OPERATOR.value,
             "id": step.mark(keys.HANDOFF_ID),
             "decision": step.mark(keys.HANDOFF_DECISION),
         }
-    line.budget = {
-        name: {"spent": _number(marks.get(spent)), "remaining": _number(marks.get(remaining))}
-        for name, (spent, remaining) in BUDGETS.items()
-        if spent in marks or remaining in marks
-    } or None
+    if not _BUDGET_KEYS.isdisjoint(marks):
+        line.budget = {
+            name: {"spent": _number(marks.get(spent)), "remaining": _number(marks.get(remaining))}
+            for name, (spent, remaining) in BUDGETS.items()
+            if spent in marks or remaining in marks
+        }
     return line
 
 

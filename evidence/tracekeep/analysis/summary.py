@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import Final
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from tracekeep.analysis.calls import Call, model_calls, tool_calls, writes
 from tracekeep.analysis.estimates import Share
@@ -12,10 +12,11 @@ from tracekeep.analysis.findings import Finding, find
 from tracekeep.analysis.keys import REQUESTED_MODEL
 from tracekeep.analysis.latency import bucket_of
 from tracekeep.analysis.run import Run, Spend
-from tracekeep.analysis.steps import Step, label
+from tracekeep.analysis.steps import Step, first_of, label
 from tracekeep.conventions import attributes as keys
 from tracekeep.conventions.enums import FailureType, PartialReason
 from tracekeep.conventions.taxonomy import Failure
+from tracekeep.processors.classify.facts import MODEL_CALLS
 from tracekeep.processors.config.analysis import Findings
 
 # Raise it when a summary's layout or meaning changes: older ones are then made again from spans.
@@ -27,6 +28,8 @@ UNKNOWN_MODEL: Final = "(unknown model)"
 COUNT, FAILED, SECONDS, INPUT, OUTPUT, COST, UNPRICED, SILENT = range(8)
 FAILED_BY_TYPE: Final = {failure_type: 8 + n for n, failure_type in enumerate(FailureType)}
 WIDTH: Final = 8 + len(FAILED_BY_TYPE)
+
+_unpack: Final = msgpack.Decoder(dict[str, list[Share]]).decode
 
 
 class Outcome(StrEnum):
@@ -61,8 +64,13 @@ class Summary(Struct, array_like=True, gc=False):
     shares: list[Share]
     # Each share of a score has two columns: how many, and their sum.
     scores: dict[str, list[Share]]
-    models: dict[str, list[Share]]
-    tools: dict[str, list[Share]]
+    # Packed, as most reports never look at them; see `calls`.
+    models: bytes
+    tools: bytes
+
+    def calls(self, dimension: str) -> dict[str, list[Share]]:
+        """The shares of each model, or of each tool."""
+        return _unpack(self.models if dimension == "model" else self.tools)
 
     def seen(self, column: int) -> float:
         return sum(share.row[column] for share in self.shares)
@@ -83,8 +91,7 @@ def outcome_of(run: Run) -> Outcome:
 
 def model_of(step: Step) -> str:
     """By the name asked for, since a call that fails never learns the exact one."""
-    names = (*(step.marks.get(key) for key in REQUESTED_MODEL), step.profile.model)
-    return label(next(filter(None, names), "")) or UNKNOWN_MODEL
+    return label(first_of(step.marks, REQUESTED_MODEL) or step.profile.model or "") or UNKNOWN_MODEL
 
 
 def silent_calls(run: Run, calls: Iterable[Call]) -> list[Step]:
@@ -93,7 +100,8 @@ def silent_calls(run: Run, calls: Iterable[Call]) -> list[Step]:
     if not silent:
         return []
     above = run.nearest_above(lambda step: step.usage is not None)
-    wrappers = {step.parent_id for step in run.steps if step.usage}
+    around = run.nearest_above(lambda step: step.kind in MODEL_CALLS)
+    wrappers = {call.span_id for id_, call in around.items() if run.by_id[id_].usage}
     return [s for s in silent if s.span_id not in above and s.span_id not in wrappers]
 
 
@@ -205,8 +213,8 @@ def summarise(run: Run, settings: Findings) -> Summary:
         find(run, settings),
         whole.shares(),
         scores.shares(),
-        models.shares(),
-        tools.shares(),
+        msgpack.encode(models.shares()),
+        msgpack.encode(tools.shares()),
     )
 
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Final
 
 from tracekeep.analysis import summary as columns
-from tracekeep.analysis.estimates import Estimate, Share, Sums
-from tracekeep.analysis.latency import Latencies
+from tracekeep.analysis.estimates import Share, Sums
+from tracekeep.analysis.intervals import Estimate
 from tracekeep.analysis.summary import Summary, Weights
 
 MAX_SCORE_NAMES: Final = 100
@@ -23,10 +23,10 @@ def put(figures: Figures, name: str, estimate: Estimate | None) -> None:
 
 
 class Tally:
-    def __init__(self) -> None:
+    def __init__(self, *, counts_tokens: bool = True) -> None:
+        self._counts_tokens = counts_tokens
         self.traces = 0
         self.sums = Sums(columns.WIDTH)
-        self.latencies = Latencies()
         self.scores: dict[str, Sums] = {}
         self.has_unlisted_scores = False
         self._doubts: set[Weights] = set()
@@ -36,7 +36,6 @@ class Tally:
     ) -> None:
         self.traces += 1
         self.sums.add(shares, run.draw)
-        self.latencies.add(shares, run.draw)
         if run.weights is not Weights.KNOWN:
             self._doubts.add(run.weights)
         for name, scored in scores.items():
@@ -48,7 +47,6 @@ class Tally:
             self.scores[name].add(scored, run.draw)
 
     def finish(self) -> None:
-        self.latencies.finish()
         for sums in (self.sums, *self.scores.values()):
             sums.finish()
 
@@ -60,7 +58,8 @@ class Tally:
     @property
     def has_tokens(self) -> bool:
         seen = self.sums.seen
-        return bool(seen[columns.INPUT] or seen[columns.OUTPUT] or not seen[columns.SILENT])
+        is_reported = seen[columns.INPUT] or seen[columns.OUTPUT] or not seen[columns.SILENT]
+        return self._counts_tokens and bool(is_reported)
 
     @property
     def has_cost(self) -> bool:
@@ -78,6 +77,12 @@ class Tally:
         def rate(column: int) -> Estimate | None:
             return sums.rate(column, heaviest) if is_known else None
 
+        def typical(estimate: Estimate | None) -> Estimate | None:
+            """If sampling drew nothing from this group, nothing says what it dropped was like."""
+            if estimate and heaviest > 1 and sums.heaviest == 1:
+                estimate = estimate._replace(low=-math.inf, high=math.inf)
+            return estimate if is_known else None
+
         figures: Figures = {"traces": self.traces}
         if unit != "traces":
             figures[unit] = int(sums.seen[columns.COUNT])
@@ -91,9 +96,9 @@ class Tally:
                 put(of_type, "failures", sums.total(column) if is_weighed else None)
                 put(of_type, "rate", rate(column))
         latency = figures["latency"] = {}
-        put(latency, "mean", _not_negative(sums.mean(columns.SECONDS)) if is_known else None)
+        put(latency, "mean", typical(_not_negative(sums.mean(columns.SECONDS))))
         for name, share in (("p50", 0.5), ("p95", 0.95), ("p99", 0.99)):
-            put(latency, name, self.latencies.percentile(share) if is_known else None)
+            put(latency, name, typical(sums.latencies.percentile(share)))
         figures["tokens"], figures["tokens_interval"] = {}, {}
         for name, column in (("input", columns.INPUT), ("output", columns.OUTPUT)):
             tokens = total(column, self.has_tokens)
@@ -103,7 +108,7 @@ class Tally:
         figures["scores"] = {}
         for name, scored in sorted(self.scores.items()):
             score = figures["scores"][name] = {"seen": int(scored.seen[0])}
-            put(score, "mean", scored.mean(1) if is_known else None)
+            put(score, "mean", typical(scored.mean(1)))
         figures["seen"] = {
             "failures": int(sums.seen[columns.FAILED]),
             "input_tokens": int(sums.seen[columns.INPUT]) if self.has_tokens else None,

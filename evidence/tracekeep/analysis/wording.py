@@ -1,9 +1,10 @@
 """Numbers and steps in words, the same in the terminal and the console. None reads as missing."""
 
 from collections.abc import Iterator
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
-from tracekeep.analysis.story import Line
+if TYPE_CHECKING:
+    from tracekeep.analysis.story import Line
 
 MISSING: Final = "n/a"
 
@@ -57,18 +58,18 @@ def sentence(message: str) -> str:
     return f"{message if '-' in message.partition(' ')[0] else message[:1].upper() + message[1:]}."
 
 
-def state_change(line: Line) -> str:
+def state_change(line: "Line") -> str:
     if line.previous_state and line.state and line.previous_state != line.state:
         return f"{line.previous_state} → {line.state}"
     return line.state or ""
 
 
-def budget_left(line: Line) -> str:
+def budget_left(line: "Line") -> str:
     left = ((name, each["remaining"]) for name, each in (line.budget or {}).items())
     return ", ".join(amount(name, value) for name, value in left if value is not None)
 
 
-def remarks(line: Line) -> Iterator[tuple[str, str]]:
+def remarks(line: "Line") -> Iterator[tuple[str, str]]:
     """What is notable about a step, by sort: failure, write, handoff, finding or note."""
     if failure := line.failure:
         evidence = f" ({failure['evidence']})" if failure["evidence"] else ""

@@ -59,7 +59,7 @@ class TraceSearch:
         )
         start = min(start, rows.LATEST_TIME)
         with self._database.reading() as connection:
-            for candidates in (peers.where(traces.c.findings == 0), peers):
+            for candidates in (peers.where(traces.c.findings == 0, traces.c.routine == 1), peers):
                 for query in (
                     candidates.where(traces.c.started_at < start).order_by(*_NEWEST_FIRST),
                     candidates.where(traces.c.started_at > start).order_by(traces.c.started_at),

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Final
 
-from sqlalchemy import Connection, Row, bindparam, delete, exists, func, insert, select
+from sqlalchemy import Connection, Row, bindparam, case, delete, exists, func, insert, select
 
 from tracekeep.analysis.run import Run
 from tracekeep.analysis.selection import Selection
@@ -78,17 +78,17 @@ class TraceStore:
     def summaries(self, selection: Selection) -> Iterator[Summary]:
         """One made with other thresholds, or by another version, is made again from its spans."""
         is_current = (traces.c.format == SUMMARY_VERSION) & (traces.c.settings == self._settings)
-        query = select(traces.c.trace_id, is_current, traces.c.summary)
+        query = select(case((~is_current, traces.c.trace_id)), traces.c.summary)
         if selection.since is not None:
             query = query.where(traces.c.started_at >= selection.since)
         if selection.until is not None:
             query = query.where(traces.c.started_at < selection.until)
         with self._database.reading() as connection:
             for page in connection.execute(query.execution_options(yield_per=2000)).partitions():
-                for trace_id, can_be_used, summary in page:
-                    if can_be_used:
+                for outdated, summary in page:
+                    if outdated is None:
                         yield rows.decode_summary(summary)
-                    elif fresh := self.summary_from_spans(trace_id):
+                    elif fresh := self.summary_from_spans(outdated):
                         yield fresh
 
     def summary_from_spans(self, trace_id: str) -> Summary | None:
