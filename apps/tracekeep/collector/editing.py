@@ -41,26 +41,36 @@ def _merged_into(node: CommentedMap) -> list[Any]:
     return [source[1] if isinstance(source, tuple) else source for source in node.merge]
 
 
+def _is_block(node: Any) -> bool:
+    return isinstance(node, CommentedMap | CommentedSeq) and node.fa.flow_style() is False
+
+
+def _unshared(value: Any) -> Any:
+    """Sharing a list that has no anchor would make up a name for one."""
+    if not isinstance(value, CommentedSeq) or value.anchor.value:
+        return value
+    copy = CommentedSeq(list(value))
+    copy.fa.set_flow_style()
+    return copy
+
+
 class Editor:
     """Lists are changed in the tree. New entries go in as text, where a person would put them."""
 
     def __init__(self, document: CommentedMap) -> None:
         self._document = document
-        self._additions: list[tuple[Sequence[str], str]] = []
+        self._additions: dict[tuple[str, ...], list[str]] = {}
         self._yaml = YAML()
         self._yaml.width = 2**20
         self._yaml.preserve_quotes = True
         self._copy_indentation()
-        for node in _nodes(document):
-            if getattr(node, "anchor", None) and node.anchor.value:
-                node.anchor.always_dump = True
-        self.original = self._dump()
+        self.original = self._dump(document)
 
     def set_list(self, path: Sequence[str], names: Sequence[str]) -> None:
         *parents, key = path
         parent = self._own(parents)
         old, new = parent.get(key), CommentedSeq(names)
-        if isinstance(old, CommentedSeq) and old.fa.flow_style() is False and names:
+        if _is_block(old) and names:
             if self._uses(old) == 1:
                 _carry_comments(old, new)
         else:
@@ -79,12 +89,13 @@ class Editor:
     def add(self, section: Sequence[str], entry: str) -> None:
         for depth in range(len(section) + 1):
             self._own(section[:depth]).fa.set_block_style()
-        self._additions.append((section, entry))
+        self._additions.setdefault(tuple(section), []).append(entry.rstrip("\n"))
 
     def text(self) -> str:
-        text = self._dump()
-        for section, entry in self._additions:
-            text = _append(text, section, entry)
+        text = self._dump(self._document)
+        for section, entries in self._additions.items():
+            text = _append(text, section, "\n".join(entries))
+        text = self._dump(self._yaml.load(text))  # gives the new entries the file's indentation
         # A comment on something that was moved has lost its place, but may still matter.
         if orphans := [c for c in dict.fromkeys(_COMMENT.findall(self.original)) if c not in text]:
             text += "\n# Comments from the pipelines that tracekeep rewrote:\n"
@@ -97,7 +108,7 @@ class Editor:
         for key in path:
             child = node[key]
             if self._uses(child) > 1 or key not in dict(node.non_merged_items()):
-                node[key] = CommentedMap(child.items())
+                node[key] = CommentedMap((name, _unshared(value)) for name, value in child.items())
             node = node[key]
         return node
 
@@ -107,18 +118,20 @@ class Editor:
     def _copy_indentation(self) -> None:
         steps: dict[type, int] = {}
         for node in _nodes(self._document):
-            if isinstance(node, CommentedMap) and node.fa.flow_style() is False:
+            if isinstance(node, CommentedMap) and _is_block(node):
                 for _, child in node.non_merged_items():
-                    is_block = isinstance(child, dict | list) and child.fa.flow_style() is False  # type: ignore[union-attr]
-                    if is_block and not child.anchor.value:
+                    if _is_block(child) and not child.anchor.value:
                         steps.setdefault(type(child), child.lc.col - node.lc.col)
         mapping = min(max(steps.get(CommentedMap, 2), 2), 8)
         offset = min(max(steps.get(CommentedSeq, 2), 0), 6)
         self._yaml.indent(mapping=mapping, sequence=offset + 2, offset=offset)
 
-    def _dump(self) -> str:
+    def _dump(self, document: Any) -> str:
+        for node in _nodes(document):
+            if getattr(node, "anchor", None) and node.anchor.value:
+                node.anchor.always_dump = True  # even if no alias uses it
         stream = io.StringIO()
-        self._yaml.dump(self._document, stream)
+        self._yaml.dump(document, stream)
         return stream.getvalue().replace("\r\n", "\n")
 
 
@@ -139,8 +152,8 @@ def _carry_comments(old: CommentedSeq, new: CommentedSeq) -> None:
             new.ca.items[index] = [token, None, None, None]
 
 
-def _append(text: str, section: Sequence[str], entry: str) -> str:
-    """Puts `entry` last in a block mapping, but before the comments that lead into the next."""
+def _append(text: str, section: Sequence[str], entries: str) -> str:
+    """Puts `entries` last in a block mapping, but before the comments that lead into the next."""
     parent = parse(text)
     for key in section[:-1]:
         parent = parent[key]
@@ -157,5 +170,5 @@ def _append(text: str, section: Sequence[str], entry: str) -> str:
             indents.append(depth)
         if content and depth > column:
             end = number + 1
-    lines.insert(end, textwrap.indent(entry.rstrip("\n"), " " * indents[0]))
+    lines.insert(end, textwrap.indent(entries, " " * indents[0]))
     return "\n".join(lines)
