@@ -99,7 +99,10 @@ def time_pages(paths):
                 for _ in range(10):
                     began = time.perf_counter()
                     page = urllib3.request(
-                        "GET", link.partition("/login")[0] + path, headers={"Cookie": cookie}
+                        "GET",
+                        link.partition("/login")[0] + path,
+                        headers={"Cookie": cookie},
+                        timeout=60,
                     )
                     times.append(1000 * (time.perf_counter() - began))
                     assert page.status == 200, path

@@ -312,10 +312,11 @@ def test_what_cannot_be_spliced_safely_is_refused_in_one_line(theirs, cause, spl
 
 
 @pytest.mark.parametrize(
-    ("encoding", "newline"), [("utf-8-sig", "\n"), ("utf-8", "\r\n"), ("utf-16", "\r\n")]
+    ("encoding", "newline"),
+    [("utf-8-sig", "\n"), ("utf-8", "\r\n"), ("utf-16", "\r\n"), ("utf-8", "\r")],
 )
 @every_sample
-def test_files_from_windows_give_the_same_output(sample, encoding, newline, tmp_path):
+def test_other_encodings_and_line_ends_give_the_same_output(sample, encoding, newline, tmp_path):
     (tmp_path / "theirs.yaml").write_text(sample.read_text(), encoding, newline=newline)
     text = splice(tmp_path / "theirs.yaml").collector_config
     assert text.split() == splice(sample).collector_config.split()

@@ -17,7 +17,9 @@ def test_a_full_disk_loses_no_acknowledged_span(killed, tmp_path):
     with Backend() as backend:
         gateway = Gateway(tmp_path, backend)
         gateway.outbox.mkdir()
-        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", gateway.outbox], check=True)
+        subprocess.run(
+            ["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", gateway.outbox], check=True
+        )
         try:
             backend.status = 503
             with gateway, load(gateway, acknowledged, refused):

@@ -29,7 +29,9 @@ def is_listening(port):
 @contextmanager
 def running(command, log, ports, env=None, seconds=60):
     with log.open("a") as output:
-        process = subprocess.Popen(command, stdout=output, stderr=output, env=os.environ | (env or {}))
+        process = subprocess.Popen(
+            command, stdout=output, stderr=output, env=os.environ | (env or {})
+        )
     try:
         eventually(lambda: process.poll() is not None or all(map(is_listening, ports)), seconds)
         assert process.poll() is None, log.read_text()[-3000:]
@@ -61,17 +63,26 @@ def jaeger(folder):
         "exporters": {"jaeger_storage_exporter": {"trace_storage": "mem"}},
         "extensions": {
             "jaeger_storage": {"backends": {"mem": {"memory": {"max_traces": 10000}}}},
-            "jaeger_query": {"enable_tracing": False, "storage": {"traces": "mem"}, "http": at(query), "grpc": at(query_grpc)},
+            "jaeger_query": {
+                "enable_tracing": False,
+                "storage": {"traces": "mem"},
+                "http": at(query),
+                "grpc": at(query_grpc),
+            },
         },
         "service": {
             "extensions": ["jaeger_storage", "jaeger_query"],
             "telemetry": {"metrics": {"level": "none"}},
-            "pipelines": {"traces": {"receivers": ["otlp"], "exporters": ["jaeger_storage_exporter"]}},
+            "pipelines": {
+                "traces": {"receivers": ["otlp"], "exporters": ["jaeger_storage_exporter"]}
+            },
         },
     }
 
     def search(service, **tags):
-        parameters = urllib.parse.urlencode({"service": service, "tags": json.dumps(tags), "limit": 1000})
+        parameters = urllib.parse.urlencode(
+            {"service": service, "tags": json.dumps(tags), "limit": 1000}
+        )
         with urllib.request.urlopen(f"http://127.0.0.1:{query}/api/traces?{parameters}") as answer:
             return json.load(answer)["data"]
 

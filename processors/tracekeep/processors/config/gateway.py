@@ -34,7 +34,9 @@ def _address(value: Any) -> str | None:
     return text
 
 
-Address = Annotated[str | None, BeforeValidator(_address, json_schema_input_type=str | int | bool | None)]
+Address = Annotated[
+    str | None, BeforeValidator(_address, json_schema_input_type=str | int | bool | None)
+]
 
 
 class ServerTls(Section):
@@ -86,7 +88,9 @@ class Gateway(Section):
             raise ValueError("'grpc' and 'http' are both off")
         if self.grpc == self.http:
             raise ValueError("'grpc' and 'http' need different ports")
-        is_guarded = self.tokens or (self.tls and self.tls.client_ca_file) or self.allow_unauthenticated
+        is_guarded = (
+            self.tokens or (self.tls and self.tls.client_ca_file) or self.allow_unauthenticated
+        )
         for address in self.addresses:
             if not is_guarded and not is_loopback(host_and_port(address)[0]):
                 raise ValueError(
