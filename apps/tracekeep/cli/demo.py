@@ -5,6 +5,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Final
 
@@ -40,7 +41,7 @@ class _Before(TrustedProcessor):
     """Measures the spans as they were, and remembers the first of each trace's model calls."""
 
     def __init__(self) -> None:
-        self.bytes = 0
+        self._bytes = 0
         self.model_calls: dict[bytes, Span] = {}
         self._unmeasured: list[Span] = []
 
@@ -49,11 +50,12 @@ class _Before(TrustedProcessor):
         if "gen_ai.input.messages" in raw.attributes:
             self.model_calls.setdefault(raw.trace_id, raw)
         if len(self._unmeasured) == _SPANS_A_LINE:
-            self.shutdown()
+            self.measure()
 
-    def shutdown(self) -> None:
-        self.bytes += len(write_json(self._unmeasured)) if self._unmeasured else 0
+    def measure(self) -> int:
+        self._bytes += len(write_json(self._unmeasured)) if self._unmeasured else 0
         self._unmeasured = []
+        return self._bytes
 
 
 def command(
@@ -66,14 +68,28 @@ def command(
         Path | None,
         typer.Option("--config", "-c", help="A YAML config. Its exporters get the kept spans too."),
     ] = None,
+    with_console: Annotated[
+        bool | None,
+        typer.Option(
+            "--console/--no-console",
+            help="End in the web console, with tickets to decide. At a terminal, the default.",
+        ),
+    ] = None,
 ) -> None:
     """Run a scripted account-diagnosis agent through the real pipeline, offline."""
     to_stdout = str(out) == "-"
+    has_console = find_spec("waitress") and find_spec("flask") and find_spec("alembic")
+    if with_console is None:
+        with_console = bool(has_console) and not out and sys.stdin.isatty() and sys.stdout.isatty()
+    elif with_console and not has_console:
+        raise TracekeepError('--console needs an extra; install with: pip install ".[console]"')
     console = Console(stderr=to_stdout, markup=False, highlight=False, emoji=False)
     with ExitStack() as stack:
         file = sys.stdout.buffer if to_stdout else out and stack.enter_context(out.open("wb"))
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="tracekeep-demo-")))
         settings = _with_scratch_store(load_config(config or {}), scratch)
+        if with_console:
+            settings = _for_the_console(settings)
         store, left_out = None, None
         try:
             store = stack.enter_context(storage.Store(settings))
@@ -84,11 +100,12 @@ def command(
         provider = TracerProvider(ALWAYS_ON, Resource({"service.name": "tracekeep-demo"}))
         provider.add_span_processor(processor)
         provider.add_span_processor(before)
-        results = _play(Agent(provider), runs, store)
-        provider.shutdown()
+        stack.callback(provider.shutdown)
+        results = _play(agent := Agent(provider), runs, store)
+        provider.force_flush()
         kept = [from_sdk(span) for span in exporter.get_finished_spans()]
         summary = Summary()
-        summary.bytes_in = before.bytes
+        summary.bytes_in = before.measure()
         summary.exported(kept)
         for start in range(0, len(kept), _SPANS_A_LINE):
             summary.bytes_out += len(write_json(line := kept[start : start + _SPANS_A_LINE]))
@@ -99,9 +116,15 @@ def command(
         if store:
             trail = store.audit.verify()
             console.print(f"Audit trail: {trail.entries:,} entries, {trail.problem or 'verified'}.")
-    _show_redaction(before, kept, console)
-    if left_out:
-        console.print(f"\n{left_out}", soft_wrap=True)
+        _show_redaction(before, kept, console)
+        if left_out:
+            console.print(f"\n{left_out}", soft_wrap=True)
+        elif with_console:
+            from tracekeep.cli.demo_console import hand_over
+
+            hand_over(agent, provider, settings, console)
+        else:
+            console.print("\nTo browse the runs and take one over: tracekeep demo --console")
     if lost := int(processor.totals.value("tracekeep.lost")):
         raise TracekeepError(f"{lost:,} spans could not be delivered")
 
@@ -112,6 +135,15 @@ def _with_scratch_store(config: Config, folder: Path) -> Config:
         return config
     store = config.store.model_copy(update={"url": SecretStr(f"sqlite:///{folder}/demo.db")})
     return config.model_copy(update={"store": store, "handoffs": type(config.handoffs)()})
+
+
+def _for_the_console(config: Config) -> Config:
+    """Traces are stored, and any free port will do unless the config names one."""
+    listen = {} if "listen" in config.console.model_fields_set else {"listen": "127.0.0.1:0"}
+    store = config.store.model_copy(update={"traces": True})
+    return config.model_copy(
+        update={"store": store, "console": config.console.model_copy(update=listen)}
+    )
 
 
 def _play(agent: Agent, runs: int, store: "Store | None") -> list[list[Result]]:

@@ -23,34 +23,27 @@ def command(
 ) -> None:
     """Run the gateway. With no exporter configured, it stores locally and serves the console."""
     logger.setLevel(logging.INFO)
-    path = (
-        config or Path(os.environ["TRACEKEEP_CONFIG"])
-        if config or os.environ.get("TRACEKEEP_CONFIG")
-        else None
-    )
+    named = config or os.environ.get("TRACEKEEP_CONFIG")
+    path = Path(named) if named else None
     settings = load_config(path)
-    with ExitStack() as stack:
-        if settings.exporters:
-            serve(settings, path, dry_run=dry_run, on_start=lambda: None)
-            return
+    if settings.exporters:
+        serve(settings, path, dry_run=dry_run, on_start=lambda: None)
+        return
+    try:
+        from tracekeep.console.server import start
+    except ModuleNotFoundError:
+        raise TracekeepError(
+            'no exporter is configured; add one, or install the console: pip install ".[all]"'
+        ) from None
+
+    def start_console() -> None:
         try:
-            from tracekeep.console.server import start
-        except ModuleNotFoundError:
-            raise TracekeepError(
-                'no exporter is configured; add one, or install the console: pip install ".[all]"'
-            ) from None
-        store = settings.store.model_copy(update={"traces": True})
-        storing = settings.model_copy(update={"store": store})
+            console = start(settings)
+        except TracekeepError as error:
+            logger.warning("storing traces, but the console did not start: %s", error)
+        else:
+            stack.callback(console.stop)
+            logger.info("no exporter is configured, so traces are stored: %s", console.login_url)
 
-        def start_console() -> None:
-            try:
-                console = start(storing)
-            except TracekeepError as error:
-                logger.warning("storing traces, but the console did not start: %s", error)
-            else:
-                stack.callback(console.stop)
-                logger.info(
-                    "no exporter is configured, so traces are stored: %s", console.login_url
-                )
-
-        serve(storing, path, dry_run=dry_run, on_start=start_console)
+    with ExitStack() as stack:
+        serve(settings, path, dry_run=dry_run, on_start=start_console)

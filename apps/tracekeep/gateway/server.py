@@ -33,11 +33,12 @@ _DRAIN_SECONDS: Final = 20.0
 def serve(
     config: Config, path: Path | None, *, dry_run: bool, on_start: Callable[[], None]
 ) -> None:
-    """Runs until SIGTERM or SIGINT."""
+    """Runs until SIGTERM or SIGINT. With no exporter, it stores what it keeps."""
 
     def with_options(given: Config) -> Config:
         gateway = given.gateway.model_copy(update={"dry_run": dry_run or given.gateway.dry_run})
-        return given.model_copy(update={"gateway": gateway})
+        store = given.store.model_copy(update={"traces": given.store.traces or not given.exporters})
+        return given.model_copy(update={"gateway": gateway, "store": store})
 
     _refuse_loops(config)
     _tune_memory()
