@@ -6,14 +6,15 @@ import pytest
 from sqlalchemy import text
 
 from support.core import digest
-from tracekeep.agent import Policy, RepeatedWriteError, failure_of, run
+from tracekeep.agent import Policy, RepeatedWriteError, failure_of, resume, run, should_retry
 from tracekeep.processors import TracekeepError
-from tracekeep.store.errors import StoreError
+from tracekeep.store.errors import StoreError, TicketStatusError
 
 
-def raising(error, receipt=None):
+def raising(error, *receipts):
     def body(write):
-        write.receipt(receipt)
+        for receipt in receipts:
+            write.receipt(receipt)
         raise error
 
     return body
@@ -26,6 +27,13 @@ def status(code):
 def timing_out_in_a_step(write):
     with write.run.step("request", kind="tool"):
         raise TimeoutError
+
+
+def refused_after_a_timeout(_write):
+    try:
+        raise TimeoutError
+    except TimeoutError:
+        raise status(429) from None
 
 
 @pytest.mark.parametrize(
@@ -50,7 +58,11 @@ def timing_out_in_a_step(write):
         (raising(status(429)), "failed", "retry"),
         (raising(PermissionError()), "failed", "handoff"),
         (raising(URLError(ConnectionRefusedError())), "failed", "retry"),
-        (raising(status(429), receipt="ok"), "unverified", "handoff"),
+        (raising(status(429), "ok"), "unverified", "handoff"),
+        # The call came back with no body, so it is the read-back that was refused.
+        (raising(status(429), None), "unknown", "handoff"),
+        (refused_after_a_timeout, "unknown", "handoff"),
+        (raising(ExceptionGroup("", [status(429), TimeoutError()])), "unknown", "handoff"),
     ],
 )
 def test_the_outcome_says_only_what_is_known(make_app, store, body, outcome, next_action):
@@ -110,6 +122,32 @@ def test_no_policy_retries_a_write_in_doubt_unless_it_is_idempotent(idempotent, 
     assert failure_of(raised.value).next_action == action
 
 
+@pytest.mark.parametrize(
+    ("body", "idempotent", "is_retried"),
+    [
+        (lambda w: w.receipt("ok"), False, False),
+        (lambda w: w.receipt("ok"), True, True),
+        (lambda w: w.refused(), False, True),
+    ],
+)
+def test_a_step_that_wrote_is_not_retried_for_a_later_fault(body, idempotent, is_retried):
+    def refund_and_confirm(task):
+        with task.step("refund_and_confirm"):
+            with task.write("refund", idempotent=idempotent) as write:
+                body(write)
+            try:
+                with task.step("look_up", kind="tool"):
+                    raise status(503)
+            except HTTPError as error:
+                advice.append(should_retry(error))
+                raise
+
+    advice = []
+    with run("r") as task, pytest.raises(HTTPError) as raised:
+        refund_and_confirm(task)
+    assert [*advice, should_retry(raised.value)] == [True, is_retried]
+
+
 def test_repeating_a_write_in_doubt_is_never_silent(store, caplog):
     with run("r") as task:
         with pytest.raises(TimeoutError), task.write("set_it", target=1) as first:
@@ -143,6 +181,33 @@ def test_a_restarted_job_does_not_repeat_its_write_until_a_person_settles_it(sto
     assert len(store.audit.list(action="write.repeat_refused")) == 1
     with pytest.raises(TracekeepError, match="not in doubt"):
         store.writes.settle(first, happened=True, by="ops", reason="again")
+
+
+def pay_in_an_inner_run():
+    with run("sub_agent") as inner, inner.write("pay", target="order/1") as write:
+        write.receipt("ok")
+
+
+def test_a_restarted_job_does_not_repeat_the_write_of_a_run_inside_it():
+    with run("refund", id="job-1"):
+        pay_in_an_inner_run()
+    with run("refund", id="job-1"), pytest.raises(RepeatedWriteError):
+        pay_in_an_inner_run()
+
+
+def test_a_ticket_covers_the_writes_of_a_run_inside_the_resumed_one(store, caplog):
+    with run("refund") as task:
+        ticket = task.hand_off("NEEDS_APPROVAL")
+    store.handoffs.decide(ticket.id, "approve", by="ops")
+    with resume(ticket.token):
+        pay_in_an_inner_run()
+        assert [write.name for write in store.handoffs.get(ticket.id).writes] == ["pay"]
+        store.handoffs.release(ticket.id, by="ops")
+        with pytest.raises(TicketStatusError, match="may not write"):
+            pay_in_an_inner_run()
+    assert "no longer holds" in caplog.text
+    with resume(ticket.token), pytest.raises(RepeatedWriteError):
+        pay_in_an_inner_run()
 
 
 def test_async_writes_and_their_timeouts(app, store):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from typing import Any, Final
+from urllib.parse import parse_qsl, urlencode
 
 from opentelemetry import baggage, trace
 from opentelemetry.context import Context
@@ -15,9 +16,17 @@ from tracekeep.store.values import is_id
 
 SESSION: Final = "session.id"
 USER: Final = "user.id"
+ENVIRONMENT: Final = "deployment.environment.name"
+VERSIONS: Final = {
+    "model": keys.VERSION_MODEL,
+    "prompt": keys.VERSION_PROMPT,
+    "data": keys.VERSION_DATA,
+    "dependencies": keys.VERSION_DEPENDENCIES,
+}
+LABELS: Final = {"scenario": keys.SCENARIO, "environment": ENVIRONMENT, **VERSIONS}
 
 _REFERENCE: Final = re.compile(
-    r"tkref1/([0-9a-f]{32})/([0-9a-f]{16})/([0-9a-f]{2})/([^/]+)/([^/]*)/([^/]*)"
+    r"tkref1/([0-9a-f]{32})/([0-9a-f]{16})/([0-9a-f]{2})/([^/]+)/([^/]*)/([^/?]*)(?:\?(.*))?"
 )
 
 
@@ -53,17 +62,21 @@ def with_baggage(stamp: dict[str, str], context: Context) -> Context:
     return context
 
 
-def reference_to(span: trace.SpanContext, ids: RunIds) -> str:
+def reference_to(span: trace.SpanContext, ids: RunIds, labels: dict[str, str]) -> str:
+    query = urlencode(
+        {name: labels[key] for name, key in LABELS.items() if key in labels}, errors="replace"
+    )
     place = f"{span.trace_id:032x}/{span.span_id:016x}/{span.trace_flags:02x}"
-    return f"tkref1/{place}/{ids.run}/{ids.session or ''}/{ids.user or ''}"
+    return f"tkref1/{place}/{ids.run}/{ids.session or ''}/{ids.user or ''}{query and '?'}{query}"
 
 
-def read_reference(reference: object) -> tuple[trace.SpanContext, RunIds]:
+def read_reference(reference: object) -> tuple[trace.SpanContext, RunIds, dict[str, str]]:
     match = _REFERENCE.fullmatch(reference) if isinstance(reference, str) else None
-    if not match or not all(is_id(part) for part in match.groups() if part):
+    if not match or not all(is_id(part) for part in match.groups()[:-1] if part):
         raise TracekeepError("expected a run's `reference`, which begins with tkref1/")
-    trace_id, span_id, flags, run_id, session, user = match.groups()
+    trace_id, span_id, flags, run_id, session, user, query = match.groups()
     span = trace.SpanContext(
         int(trace_id, 16), int(span_id, 16), True, trace.TraceFlags(int(flags, 16))
     )
-    return span, RunIds(run_id, None, session or None, user if is_digest(user) else None)
+    labels = {LABELS[name]: value for name, value in parse_qsl(query or "") if name in LABELS}
+    return span, RunIds(run_id, None, session or None, user if is_digest(user) else None), labels

@@ -28,6 +28,14 @@ def causes(error: BaseException) -> Iterator[BaseException]:
         link = wrapped if isinstance(wrapped, BaseException) else link.__cause__
 
 
+def handled_before(error: BaseException) -> Iterator[BaseException]:
+    """The errors whose handling led to this one."""
+    for _ in range(_MAX_CAUSES):
+        if error.__context__ is None:
+            return
+        yield (error := error.__context__)
+
+
 def class_name(error: BaseException) -> str:
     kind = type(error)
     return f"{kind.__module__}.{kind.__qualname__}".removeprefix("builtins.")

@@ -90,7 +90,14 @@ def _any_run() -> Run:
 
 
 def _ended_run(reference: str, provider: trace.TracerProvider | None) -> Run:
-    span, ids = identity.read_reference(reference)
-    run = Run("ended run", id=ids.run, session=ids.session, user=ids.user, tracer_provider=provider)
+    span, ids, labels = identity.read_reference(reference)
+    run = Run(
+        "ended run",
+        id=ids.run,
+        session=ids.session,
+        user=ids.user,
+        attributes=labels,
+        tracer_provider=provider,
+    )
     run.prepare(trace.set_span_in_context(trace.NonRecordingSpan(span), context.Context()))
     return run

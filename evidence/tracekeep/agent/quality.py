@@ -44,7 +44,8 @@ def _judge(
 ) -> None:
     attributes[keys.EVALUATION_PASSED] = None if passed is None else bool(passed)
     given = {key: value for key, value in attributes.items() if value is not None}
-    step = Step(lambda: run, name, StepKind.EVALUATOR, attributes=given)
+    # With the run's labels, as a late failure may be all that is kept of its trace.
+    step = Step(lambda: run, name, StepKind.EVALUATOR, attributes=run.labels | given)
     step.is_budgeted = False
     with step:
         step.keep_private(text_key, text)

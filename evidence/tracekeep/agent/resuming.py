@@ -36,7 +36,7 @@ class ResumedRun(Run):
         super().__init__(
             str(ticket.run_name), budget=budget, attributes=evidence.attributes, **options
         )
-        paused, self._paused_ids = identity.read_reference(evidence.reference)
+        paused, self._paused_ids, _ = identity.read_reference(evidence.reference)
         self.ticket, self.decision, self.snapshot = ticket, decision, evidence.snapshot
         self._ticket_id, self._execution, self._spent_earlier = ticket.id, claim, evidence.spent
         self._links = [trace.Link(paused, {keys.HANDOFF_ID: ticket.id})] if paused.is_valid else []

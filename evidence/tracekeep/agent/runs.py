@@ -3,7 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any, Final, Self
+from typing import Any, Self
 
 from msgspec.structs import replace
 from opentelemetry import context, trace
@@ -26,13 +26,6 @@ from tracekeep.processors.config import ConfigSource
 from tracekeep.processors.errors import TracekeepError
 from tracekeep.store.records import Amounts, Evidence, Failure, RunIds, Writer
 from tracekeep.store.values import MAX_NAME_LENGTH, is_id, json_copy, new_id, required_text
-
-_VERSION_KEYS: Final = {
-    "model": keys.VERSION_MODEL,
-    "prompt": keys.VERSION_PROMPT,
-    "data": keys.VERSION_DATA,
-    "dependencies": keys.VERSION_DEPENDENCIES,
-}
 
 
 class Run(Scope):
@@ -77,15 +70,15 @@ class Run(Scope):
         self.name = str(required_text(name, "a run's name", MAX_NAME_LENGTH))
         if id is not None and not is_id(str(id)):
             raise TracekeepError("a run's id is at most 128 letters, digits and . _ : -")
-        if (versions or {}).keys() - _VERSION_KEYS.keys():
-            raise TracekeepError(f"`versions` takes only {', '.join(_VERSION_KEYS)}")
+        if (versions or {}).keys() - identity.VERSIONS.keys():
+            raise TracekeepError(f"`versions` takes only {', '.join(identity.VERSIONS)}")
         if budget is not None and not isinstance(budget, Budget):
             raise TracekeepError("`budget` must be a Budget")
         self._transitions, self._first_state = transitions_of(states), state and str(state)
         if state and self._transitions is not None and str(state) not in self._transitions:
             raise TracekeepError("a run's first state must be one of its `states`")
-        named = {_VERSION_KEYS[part]: version for part, version in (versions or {}).items()}
-        labels = {**named, keys.SCENARIO: scenario, "deployment.environment.name": environment}
+        named = {identity.VERSIONS[part]: version for part, version in (versions or {}).items()}
+        labels = {**named, keys.SCENARIO: scenario, identity.ENVIRONMENT: environment}
         self._attributes = {
             **(attributes or {}),
             **{key: str(value) for key, value in labels.items() if value is not None},
@@ -165,8 +158,14 @@ class Run(Scope):
 
     @property
     def reference(self) -> str:
-        """For `evaluate` and `feedback`, later and in any process. It holds only ids."""
-        return identity.reference_to(self.span.get_span_context(), self.ids)
+        """For `evaluate` and `feedback`, later and in any process. It holds no content."""
+        return identity.reference_to(self.span.get_span_context(), self.ids, self.labels)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The scenario, environment and versions, by their attributes' keys."""
+        given = self._attributes
+        return {key: str(given[key]) for key in identity.LABELS.values() if key in given}
 
     @property
     def state(self) -> str | None:
@@ -255,6 +254,10 @@ class Run(Scope):
     def writer(self) -> Writer:
         assert self._execution is not None
         is_restartable = self._given_ids[0] is not None
+        # An inner run has a new id on each try, so the run that can be repeated owns its writes.
+        outer = self.parent.run.writer() if self.parent and not is_restartable else None
+        if outer and (outer.ticket_id or outer.is_restartable):
+            return replace(outer, name=self.name, ids=replace(self.ids, run=outer.ids.run))
         return Writer(self.name, self.ids, self._execution, self._ticket_id, is_restartable)
 
     def _itself(self) -> "Run":

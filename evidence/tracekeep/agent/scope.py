@@ -11,11 +11,24 @@ from opentelemetry.attributes import BoundedAttributes
 from tracekeep.agent import inspection
 from tracekeep.agent.budgets import REMAINING_KEYS, Spending, remaining
 from tracekeep.agent.decorating import F, decorated
-from tracekeep.agent.errors import BudgetExceededError, FailureError, failure_of, remember
+from tracekeep.agent.errors import (
+    TRY_AGAIN,
+    BudgetExceededError,
+    FailureError,
+    failure_of,
+    remember,
+)
 from tracekeep.agent.meter import SCOPE, Node, open_spans
 from tracekeep.agent.policy import DEFAULT_POLICY
 from tracekeep.conventions import attributes as keys
-from tracekeep.conventions.enums import HandoffState, Interruption, StepKind, StepOutcome
+from tracekeep.conventions.enums import (
+    HandoffState,
+    Interruption,
+    NextAction,
+    Recoverability,
+    StepKind,
+    StepOutcome,
+)
 from tracekeep.conventions.vocabulary import Meaning
 from tracekeep.processors.classify.facts import Profile, Usage
 from tracekeep.processors.errors import TracekeepError
@@ -54,6 +67,8 @@ class Scope(Node):
     failure: Failure | None = None
     outcome: StepOutcome | None = None
     attempt = 1
+    # A write inside it may have happened.
+    has_written = False
     _earlier: Sequence[Failure] = ()
     _passed_up: tuple[Failure, ...] = ()
     _has_output = False
@@ -195,6 +210,9 @@ class Scope(Node):
     def _answers_for_overspending(self) -> bool:
         return True
 
+    def _must_not_be_repeated(self) -> bool:
+        return self.has_written
+
     def _record_error(self, error: BaseException) -> Failure:
         name = inspection.class_name(error)
         self.span.set_attribute("error.type", name)
@@ -220,6 +238,14 @@ class Scope(Node):
         raise AssertionError("the default policy failed")
 
     def _record(self, failure: Failure, related_step: str | None = None) -> Failure:
+        """Whatever the policy says, what may have written is not tried again."""
+        if failure.next_action in TRY_AGAIN and self._must_not_be_repeated():
+            failure = replace(
+                failure,
+                recoverability=Recoverability.HUMAN_REQUIRED,
+                next_action=NextAction.HANDOFF,
+                retry_after=None,
+            )
         self.failure = self.run.history.last_failure = failure
         self.outcome = StepOutcome.DENIED if failure.reason in _DENIALS else StepOutcome.ERROR
         attributes = {
@@ -231,9 +257,8 @@ class Scope(Node):
         }
         if related := related_step or failure.related_step:
             attributes[keys.FAILURE_RELATED_STEP] = related
-        evidence = failure.evidence or ""
-        if evidence in REMAINING_KEYS or (evidence.isdecimal() and len(evidence) == 3):
-            attributes[keys.FAILURE_EVIDENCE] = evidence
+        if failure.has_public_evidence:
+            attributes[keys.FAILURE_EVIDENCE] = str(failure.evidence)
         else:
             self.keep_private(keys.FAILURE_EVIDENCE, failure.evidence)
         self.keep_private(keys.FAILURE_MESSAGE, failure.message)

@@ -4,16 +4,12 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Final, Self
 
-from msgspec.structs import replace
-
 from tracekeep.agent import inspection
-from tracekeep.agent.errors import TRY_AGAIN, FailureError
+from tracekeep.agent.errors import FailureError
 from tracekeep.agent.steps import Step
 from tracekeep.conventions import attributes as keys
 from tracekeep.conventions.enums import (
     FailureType,
-    NextAction,
-    Recoverability,
     StepKind,
     WriteOutcome,
     WriteRisk,
@@ -43,7 +39,7 @@ class Write(Step):
     write_id: str | None = None
     _receipt: Any = None
     _found: Any = None
-    _has_receipt = _was_refused = _was_cut_short = False
+    _has_receipt = _was_answered = _was_refused = _was_cut_short = False
     _matches: bool | None = None
 
     def __init__(
@@ -82,14 +78,14 @@ class Write(Step):
     def receipt(self, answer: Any) -> None:
         """The answer of the system that was written to. A model saying "done" is not one."""
         self._receipt = self.keep_private(keys.WRITE_RECEIPT, answer)
-        self._has_receipt = answer is not None
+        self._has_receipt, self._was_answered = answer is not None, True
 
     def read_back(self, found: Any, expected: Any = _NOTHING) -> bool:
         """What an independent read found. Returns whether it is as expected.
 
         `expected` is a value or a test, and by default the write's parameters.
         """
-        self._found = self.keep_private(keys.WRITE_READ_BACK, found)
+        self._found, self._was_answered = self.keep_private(keys.WRITE_READ_BACK, found), True
         if expected is _NOTHING and self._parameters is None:
             return False
         expected = self._parameters if expected is _NOTHING else expected
@@ -167,29 +163,32 @@ class Write(Step):
             self.fail("write_mismatch")
         super()._conclude(error)
         self.span.set_attribute(keys.WRITE_OUTCOME, self.write_outcome.value)
+        scope = self.parent if self._must_not_be_repeated() else None
+        while scope is not None:
+            scope.has_written, scope = True, scope.parent
 
     def _record_error(self, error: BaseException) -> Failure:
-        self._was_refused = self._was_refused or _is_refusal(error)
+        # Once the call has come back, a refusal is of some later request, such as the read-back.
+        self._was_refused = self._was_refused or (not self._was_answered and _is_refusal(error))
         return super()._record_error(error)
 
     def _record(self, failure: Failure, related_step: str | None = None) -> Failure:
-        """Whatever the policy says, a write that may have happened is not tried again."""
         # Running over the budget says nothing about the write.
         self._was_cut_short = self._was_cut_short or failure.type is not FailureType.BUDGET
-        may_have_happened = self.write_outcome is not WriteOutcome.FAILED
-        if may_have_happened and failure.next_action in TRY_AGAIN and not self._idempotent:
-            failure = replace(
-                failure,
-                recoverability=Recoverability.HUMAN_REQUIRED,
-                next_action=NextAction.HANDOFF,
-                retry_after=None,
-            )
         return super()._record(failure, related_step)
+
+    def _must_not_be_repeated(self) -> bool:
+        may_have_happened = self.write_outcome is not WriteOutcome.FAILED
+        return self.has_written or (may_have_happened and not self._idempotent)
 
 
 def _is_refusal(error: BaseException) -> bool:
     """Whether the request surely had no effect. Most errors could also come after it had one."""
+    if any(map(_leaves_doubt, inspection.handled_before(error))):
+        return False
     for link in inspection.causes(error):
+        if isinstance(link, BaseExceptionGroup):
+            return all(map(_is_refusal, link.exceptions))
         name = type(link).__name__
         if status := inspection.http_status(link):
             return status < 499 and status != 408
@@ -199,3 +198,9 @@ def _is_refusal(error: BaseException) -> bool:
         if reason == "timeout":
             return False
     return False
+
+
+def _leaves_doubt(error: BaseException) -> bool:
+    """A second try can be refused just because the first, which seemed to fail, went through."""
+    status = inspection.http_status(error)
+    return status >= 500 if status else reason_for_error(type(error).__name__) == "timeout"

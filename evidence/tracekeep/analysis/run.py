@@ -7,7 +7,7 @@ from typing import Final, NamedTuple, Self
 from tracekeep.analysis import keys as where
 from tracekeep.analysis.steps import Step, label, step_of
 from tracekeep.conventions import attributes as keys
-from tracekeep.conventions.enums import StepKind
+from tracekeep.conventions.enums import PartialReason, StepKind
 from tracekeep.processors.classify.facts import MODEL_CALLS, Usage
 from tracekeep.processors.classify.usage import count_once
 from tracekeep.processors.model import Span
@@ -75,9 +75,19 @@ class Run:
         }
         return {name: value for name, value in found.items() if value}
 
+    @property
+    def is_only_judged(self) -> bool:
+        """Scores sent after the run are all there is. Their sender could not know that."""
+        return all(
+            top.parent_id and top.is_local_root and top.kind is StepKind.EVALUATOR
+            for top in self.tops
+        )
+
     @cached_property
     def partial_reason(self) -> str | None:
         """Why the sampler marked the trace partial, unless the spans it missed came after all."""
+        if self.is_only_judged:
+            return PartialReason.LATE
         reasons = {step.mark(keys.SAMPLING_PARTIAL_REASON) for step in self.steps} - {None}
         if self.root and not self.orphans and not any(step.is_open for step in self.steps):
             reasons -= {"unfinished", "open_spans"}

@@ -171,7 +171,8 @@ def summarise(run: Run, settings: Findings) -> Summary:
         _Ledgers(usual, 2),
     )
     # The root of a late fragment was dropped, and the roots that were kept stand for it.
-    if run.root or run.partial_reason not in (PartialReason.LATE, PartialReason.MEMORY):
+    is_fragment = not run.root and run.partial_reason in (PartialReason.LATE, PartialReason.MEMORY)
+    if not (is_fragment or run.is_only_judged):
         whole.count(run.head, run.seconds)
     failure = run.failures[0].failure if run.failures else None
     if failure:

@@ -50,6 +50,14 @@ class Failure(Record, frozen=True):
     attempt: int = 1
     retry_after: float | None = None
 
+    @property
+    def has_public_evidence(self) -> bool:
+        """A status code, or the name of a budget's limit. Any other evidence is content."""
+        evidence = self.evidence or ""
+        return evidence in Amounts.__struct_fields__ or (
+            evidence.isdecimal() and len(evidence) == 3
+        )
+
 
 class Amounts(Record, frozen=True):
     """Of a budget: limits, what is spent, or what is left. None is no limit. Cost is in dollars."""

@@ -55,7 +55,9 @@ class TraceSearch:
     def normal_peer(self, labels: Mapping[str, str], name: str, start: int) -> str | None:
         """The nearest good run of the same scenario and version, an earlier one if possible."""
         peers = select(traces.c.trace_id).where(
-            traces.c.peers == rows.peers_of(labels, name), traces.c.outcome == Outcome.OK.value
+            traces.c.peers == rows.peers_of(labels, name),
+            traces.c.outcome == Outcome.OK.value,
+            traces.c.weight > 0,  # a late score alone is no run
         )
         start = min(start, rows.LATEST_TIME)
         with self._database.reading() as connection:
