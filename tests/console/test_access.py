@@ -7,6 +7,7 @@ import pytest
 
 from console.scenes import text_of
 from support.core import CANARY
+from tracekeep.agent import run
 from tracekeep.console.logins import LINK_SECONDS, login_link
 from tracekeep.processors.errors import ConfigError
 from tracekeep.processors.keys import Key
@@ -82,6 +83,15 @@ def test_a_viewer_cannot_decide_or_read_a_snapshot(visit, scene):
     for action in ("approve", "close", "release"):
         assert viewer.post(scene.page, action=action).status_code == 403
     assert scene.ticket.decision() is None
+
+
+@pytest.mark.parametrize(("evidence", "is_shown"), [(423, True), (CANARY, False)])
+def test_a_viewer_sees_a_status_code_but_no_free_text_evidence(visit, evidence, is_shown):
+    with run("refund") as task:
+        task.fail("wrong_account", "DATA", evidence=evidence)
+        ticket = task.hand_off("NEEDS_OPERATOR")
+    page = text_of(visit().log_in("reader", False).get(f"/handoffs/{ticket.id}"))
+    assert (f"Evidence{evidence}" in page) is is_shown
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What each page shows and does."""
 
+import json
 import re
 import signal
 import subprocess
@@ -12,7 +13,7 @@ from analysis.traffic import traffic
 from console.scenes import CONFIG, diagnose, text_of, tracing
 from support.commands import BIN, tracekeep
 from support.core import AGENT, CANARY, CHAT, Run, processed, root, span
-from tracekeep.agent import resume
+from tracekeep.agent import resume, run
 from tracekeep.console.server import start
 from tracekeep.processors.errors import TracekeepError
 from tracekeep.store.traces import TraceStore
@@ -139,6 +140,18 @@ def test_a_ticket_has_everything_in_one_view(visit, scene):
         "handoff.opened",
     ):
         assert wanted in page
+
+
+def test_a_ticket_puts_a_write_in_doubt_first_and_keeps_a_snapshot_short(visit):
+    snapshot = {"clicks": list(range(90)), "rows": [{"id": n, "note": "x" * 60} for n in (1, 2)]}
+    with run("refund") as task:
+        with pytest.raises(TimeoutError), task.write("pay") as write:
+            raise TimeoutError
+        ticket = task.hand_off("NEEDS_OPERATOR", snapshot=snapshot)
+    page = visit().log_in().get(f"/handoffs/{ticket.id}").text
+    assert page.index(write.write_id) < page.index("may have happened") < page.index("Snapshot")
+    shown = unescape(re.search("(?s)Snapshot.*?<pre>(.*?)</pre>", page)[1])
+    assert (json.loads(shown), len(shown.splitlines())) == (snapshot, 7)
 
 
 def test_a_bad_or_second_decision_is_explained_and_changes_nothing(visit, scene):

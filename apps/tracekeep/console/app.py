@@ -23,6 +23,7 @@ from tracekeep.store.trace_search import TraceSearch
 MAX_FORM_BYTES: Final = 2**18
 
 _MAX_SHOWN_CHARACTERS: Final = 20_000
+_LINE_CHARACTERS: Final = 100
 
 
 class _Page(Response):
@@ -91,12 +92,24 @@ def _ago(moment: datetime | int) -> str:
     return "just now" if seconds > -1 else "in under a minute"
 
 
+def _as_json(value: Any, indent: str = "") -> str:
+    """Indented only where it has to be: a short value, or a list of scalars, stays on its line."""
+    whole, inner = json.dumps(value, ensure_ascii=False, default=str), f"{indent}  "
+    if len(whole) <= _LINE_CHARACTERS:
+        return whole
+    if len(whole) > _MAX_SHOWN_CHARACTERS:  # too large to encode again at every level
+        return json.dumps(value, indent=2, ensure_ascii=False, default=str)
+    if isinstance(value, dict):
+        ends, parts = "{}", [f"{_as_json(k)}: {_as_json(v, inner)}" for k, v in value.items()]
+    elif isinstance(value, list | tuple) and any(isinstance(v, dict | list | tuple) for v in value):
+        ends, parts = "[]", [_as_json(each, inner) for each in value]
+    else:
+        return whole
+    return f"{ends[0]}\n{inner}" + f",\n{inner}".join(parts) + f"\n{indent}{ends[1]}"
+
+
 def _pretty(value: Any) -> str:
-    text = (
-        value
-        if isinstance(value, str)
-        else json.dumps(value, indent=2, ensure_ascii=False, default=str)
-    )
+    text = value if isinstance(value, str) else _as_json(value)
     hidden = len(text) - _MAX_SHOWN_CHARACTERS
     return (
         f"{text[:_MAX_SHOWN_CHARACTERS]}\n… and {hidden:,} more characters" if hidden > 0 else text
