@@ -220,3 +220,11 @@ def test_the_real_openai_instrumentor_is_counted():
         )
         server.shutdown()
     assert done.stdout == "225 -25\n"
+
+
+def test_a_cost_that_is_no_amount_does_not_lift_the_limit():
+    with run("r", budget=Budget(cost=1)) as task:
+        for cost in (float("nan"), -5, 0.25):
+            with task.step("think", kind="generation") as thinking:
+                thinking.usage(1, 1, model="gpt-4o-mini", cost=cost)
+    assert task.remaining.cost == pytest.approx(0.75, abs=0.001)

@@ -223,3 +223,9 @@ def test_a_bad_handoff_is_refused_in_one_line(store, options, cause):
     with run("r") as task, pytest.raises(TracekeepError, match=cause):
         task.hand_off(**{"state": "NEEDS_APPROVAL", **options})
     assert store.handoffs.list() == []
+
+
+def test_an_attribute_that_is_no_json_does_not_cost_the_ticket(store):
+    with run("r", attributes={"tenant.tier": "gold", "client": object()}) as task:
+        ticket = task.hand_off("NEEDS_APPROVAL")
+    assert store.handoffs.get(ticket.id).evidence.attributes == {"tenant.tier": "gold"}

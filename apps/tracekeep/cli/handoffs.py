@@ -4,9 +4,11 @@ import json
 from collections.abc import Iterator
 from typing import Annotated, Any
 
+import msgspec
 import typer
 from rich.console import Console
 
+from tracekeep.analysis import wording
 from tracekeep.cli.audit import AsJson, By, Limit, local_time, print_item, print_json, print_writes
 from tracekeep.cli.options import ConfigFile, printable, table
 from tracekeep.conventions.enums import HandoffDecision
@@ -219,11 +221,7 @@ def _facts(ticket: TicketRecord) -> Iterator[tuple[str, object]]:
 
 
 def _amounts(amounts: Amounts) -> str:
-    forms = {
-        "seconds": "{:.1f} s",
-        "tokens": "{:,} tokens",
-        "tool_calls": "{} tool calls",
-        "cost": "${:.4f}",
-    }
-    given = ((form, getattr(amounts, name)) for name, form in forms.items())
-    return ", ".join(form.format(amount) for form, amount in given if amount is not None)
+    given = zip(
+        ("time", "tokens", "tool_calls", "cost"), msgspec.structs.astuple(amounts), strict=True
+    )
+    return ", ".join(wording.amount(name, amount) for name, amount in given if amount is not None)

@@ -1,6 +1,7 @@
 """A run: one task of an agent, from its start to its end or a handoff."""
 
 import asyncio
+import contextlib
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -247,7 +248,7 @@ class Run(Scope):
             Amounts(**limits),
             history.transitions,
             history.next_index,
-            json_copy(self._attributes, "the run's attributes"),
+            _storable(self._attributes),
             self.reference,
         )
 
@@ -298,3 +299,12 @@ class Run(Scope):
 
     def _answers_for_overspending(self) -> bool:
         return not self._has_handed_off
+
+
+def _storable(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """An attribute that is no JSON is left out, as it is not worth losing a ticket for."""
+    kept = {}
+    for key, value in attributes.items():
+        with contextlib.suppress(TracekeepError):
+            kept[str(key)] = json_copy(value, "an attribute")
+    return kept

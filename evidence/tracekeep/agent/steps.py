@@ -1,5 +1,6 @@
 """One step of a run."""
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from typing import TYPE_CHECKING, Any, Final, Self
 
@@ -67,7 +68,8 @@ class Step(Scope):
         amounts = {
             "input_tokens": count(input_tokens),
             "output_tokens": count(output_tokens),
-            "cost": None if cost is None else float(cost),
+            # One NaN would leave the budget's cost unlimited from then on.
+            "cost": float(cost) if cost is not None and 0 <= float(cost) < math.inf else None,
         }
         for name, amount in amounts.items():
             if amount is not None:
