@@ -6,6 +6,7 @@ import jsonschema
 import pytest
 from ruamel.yaml import YAML
 
+from support.commands import tracekeep
 from tracekeep.processors import ConfigError, keys
 from tracekeep.processors.config import load_config
 from tracekeep.processors.config.environment import exporter_from_environment
@@ -59,6 +60,38 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, text, encoding):
     assert load(text, encoding) == load(EXAMPLE)
 
 
+@pytest.mark.parametrize(
+    ("typed", "seconds"),
+    [("90", 90), ("1e2", 100), ("1m30s", 90), ("1h 30min", 5400), ("2 Minutes", 120)],
+)
+def test_durations_as_people_type_them(load, typed, seconds):
+    assert load(f"sampling:\n  max_wait: {typed}").sampling.max_wait == seconds
+
+
+@pytest.mark.parametrize("typed", ["64MiB", "64 mib", "64Mi", "67108864"])
+def test_sizes_as_people_type_them(load, typed):
+    assert load(f"memory:\n  held: {typed}").memory.held == 2**26
+
+
+def test_a_no_break_space_inside_a_value_or_a_comment_is_kept(load):
+    assert load("# a:\u00a0b\nwrites:\n  tools: a\u00a0b").writes.tools == ["a\u00a0b"]
+
+
+def test_curly_quotes_inside_straight_ones_are_kept(load):
+    assert load("redaction: {patterns: {p: '“.*”'}}").redaction.patterns == {"p": "“.*”"}
+
+
+def test_a_legacy_code_page_is_refused(load):
+    with pytest.raises(ConfigError, match="the text is not UTF-8"):
+        load(EXAMPLE, "cp1252")
+
+
+def test_check_writes_other_scripts_whatever_the_console_takes(tmp_path):
+    (tmp_path / "c.yaml").write_text("writes: {tools: [退款]}", "utf-8")
+    done = tracekeep("check", tmp_path / "c.yaml", env={"PYTHONIOENCODING": "cp1252"})
+    assert YAML().load(done.stdout)["writes"]["tools"] == ["退款"]
+
+
 def test_empty_files_and_sections_mean_the_defaults(load):
     assert load("") == load("sampling:\nredaction:\n  keep:\n") == load_config({})
 
@@ -72,7 +105,21 @@ def test_empty_files_and_sections_mean_the_defaults(load):
         ),
         ("\nsampling: {routine_rate: 5}", "c.yaml:2: sampling.routine_rate: 5 is not a rate"),
         ("sampling: {routine_rate: .nan}", "not a rate"),
-        ("sampling: {routine_rate: }", "not a rate"),
+        ("sampling: {routine_rate: }", "routine_rate: it has no value"),
+        ("sampling:\n  by:", ":2: sampling.by: it has no value"),
+        ("sampling:\n\tby: trace", ":2: not valid YAML: use spaces, not tabs"),
+        ("sampling:\n  by:\u00a0trace", ":2: replace the no-break space"),
+        ("redaction:\n  digest:\n  -\u00a0user.id", ":3: replace the no-break space"),
+        ("redaction:\n  digest: hunter2, b", ":2: redaction.digest: write several as [a, b]"),
+        ("redaction:\n  digest: [a, “hunter2”]", ":2: redaction.digest[1]: use straight quotes"),
+        ("redaction:\n  patterns:\n    p: ‘hunter2’", ":3: redaction.patterns.p: use straight"),
+        ("redaction:\n  keep: *hunter2", ":2: not valid YAML: put a value that starts with * in"),
+        ('redaction: {patterns: {p: "\\d+"}}', "a backslash in single quotes"),
+        ("sampling: {}\n---\nwrites: {}", ":2: not valid YAML: a file holds one document"),
+        ("sampling: {max_wait: 1m30}", "not a duration"),
+        ("sampling: {max_wait: 1m-30s}", "not a duration"),
+        ("sampling: {max_wait: 3 months}", "not a duration"),
+        ("sampling:\n  max_wait: 1,5s", "not a duration"),
         ("sampling: {disable: [failures]}", "did you mean 'failure'?"),
         (
             "sampling:\n  rules:\n  - name: a\n    rate: 1\n    when:\n      step_kind: tol",

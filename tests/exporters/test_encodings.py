@@ -1,5 +1,8 @@
 import gzip
 import json
+import math
+import re
+import textwrap
 
 import pytest
 from hypothesis import given
@@ -70,6 +73,12 @@ def test_half_an_emoji_does_not_cost_the_request():
     assert read_json(line)["traces"][0].attributes == {"k": "\ufffd \\ud83d 😀"}
 
 
+def test_text_that_looks_like_a_number_or_null_stays_text():
+    given = {"a": "null", "b": "12", "c": "true", "d": '"doubleValue":NaN', "e": 0.25}
+    line = write_json([root(given)]).replace(b"0.25", b"-Infinity")
+    assert read_json(line)["traces"][0].attributes == given | {"e": -math.inf}
+
+
 def read(path):
     errors = []
     records = [record for batch in read_file(path, errors.append) for record in batch.records]
@@ -88,6 +97,12 @@ def as_protobuf(path):
         lambda _: "\r".join(LINES).encode(),
         lambda _: "\n".join(json.dumps(json.loads(line), indent=2) for line in LINES).encode(),
         lambda _: json.dumps([json.loads(line) for line in LINES], indent=2).encode(),
+        lambda _: "\n".join(line.replace(":[", ":[\n") for line in LINES).encode(),
+        lambda _: "\n".join(
+            textwrap.indent(json.dumps(json.loads(line), indent=2), "    ") for line in LINES
+        ).encode(),
+        lambda _: re.sub(r'("(?:kind|flags|code)":\d+)', r"\1.0", "\n".join(LINES)).encode(),
+        lambda _: re.sub(r'("(?:kind|flags|code)":)(\d+)', r'\1"\2"', "\n".join(LINES)).encode(),
         lambda _: gzip.compress("\n".join(LINES).encode()),
         lambda folder: as_protobuf(folder / "x.pb"),
         lambda folder: as_protobuf(folder / "x.pb.gz"),
@@ -108,8 +123,9 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(content, tmp_path):
         (LINES[0].replace('"traceId":"', '"traceId":"ab'), "16 bytes"),
         (LINES[0].replace('"traceId":"', f'"traceId":"{CANARY}'), "an id"),
         ('{"x":' + "[" * 100_000, "nested"),
+        ('{"resourceSpans": [', "truncated"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_bad_record_is_named_by_line_and_the_rest_is_read(bad, cause, tmp_path):
     (tmp_path / "t.jsonl").write_text("\n".join([LINES[0], bad, *LINES[1:]]))

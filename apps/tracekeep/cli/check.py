@@ -26,4 +26,4 @@ def command(
         rule.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
         for rule in config.sampling.rules
     ]
-    YAML().dump(shown, sys.stdout)
+    YAML().dump(shown, sys.stdout.buffer)

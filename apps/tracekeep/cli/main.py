@@ -1,5 +1,6 @@
 """Finds the command and runs it. Only that command's module is imported, so start-up is quick."""
 
+import io
 import logging
 import sys
 from importlib import import_module
@@ -57,6 +58,9 @@ def _application(chosen: str | None) -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A trace may hold any script, and a redirected Windows console takes few.
+        sys.stdout.reconfigure(errors="backslashreplace")
     logging.basicConfig(format="tracekeep: %(message)s")
     chosen = next((argument for argument in sys.argv[1:] if not argument.startswith("-")), None)
     try:

@@ -132,7 +132,7 @@ class Editor:
                 node.anchor.always_dump = True  # even if no alias uses it
         stream = io.StringIO()
         self._yaml.dump(document, stream)
-        return re.sub(r"\r\n?", "\n", stream.getvalue())
+        return stream.getvalue()
 
 
 def _comments_by_item(items: CommentedSeq) -> dict[str, str]:

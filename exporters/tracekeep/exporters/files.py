@@ -24,6 +24,7 @@ _TOO_LARGE: Final = "a record is larger than the limit of 256 MiB"
 _PROTOBUF_START: Final = re.compile(
     rb"(?s)[\x00-\x08]...\n|\n[\x80-\xff]{0,4}.[\n\x12](?!\s*[\"{])"
 )
+_REQUEST_START: Final = re.compile(r'\{\s*"resource(?:Spans|Logs|Metrics)"')
 
 OnError = Callable[[MalformedError], None]
 
@@ -88,21 +89,36 @@ def _json_records(file: IO[bytes], head: bytes) -> Iterator[tuple[str, Reader]]:
     text = io.TextIOWrapper(file, json.detect_encoding(head), errors="surrogateescape")
     pending: list[str] = []  # the lines of a pretty-printed record
     first = size = 0
+    closer = ""
     for number, line in enumerate(iter(lambda: text.readline(MAX_RECORD_BYTES + 1), ""), 1):
+        # Joined files have a byte-order mark where each one began.
+        line = line.removeprefix("\ufeff")  # noqa: PLW2901
+        if pending and pending[0][0] == "{" and _REQUEST_START.match(line):
+            # The record before this one was cut short, or closed on a line with other text.
+            yield f":{first}", _json_reader("".join(pending))
+            pending = []
         if not pending:
             first, size = number, 0
         size += len(line)
         if size > MAX_RECORD_BYTES:
             raise MalformedError(f"line {first}: {_TOO_LARGE}")
         if pending or line.strip():
-            # Joined files have a byte-order mark where each one began.
-            pending.append(line.removeprefix("\ufeff"))
-            opener = pending[0].strip()
-            if opener not in ("{", "[") or line.rstrip() == {"{": "}", "[": "]"}[opener]:
+            if not pending:
+                closer = _closer(line)
+            pending.append(line)
+            if not closer or line.rstrip() == closer:
                 yield f":{first}", _json_reader("".join(pending))
                 pending = []
     if pending:
         yield f":{first}", _json_reader("".join(pending))
+
+
+def _closer(first_line: str) -> str:
+    """The line that ends a pretty-printed record. A record on one line has none."""
+    text = first_line.strip()
+    if text.endswith(("{", "[", ",")) and text[0] in "{[":
+        return first_line[: first_line.index(text[0])] + {"{": "}", "[": "]"}[text[0]]
+    return ""
 
 
 def _json_reader(text: str) -> Reader:

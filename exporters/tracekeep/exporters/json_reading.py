@@ -16,7 +16,9 @@ from tracekeep.processors.model import Event, Link, LogRecord, Origin, Span
 
 MAX_DEPTH: Final = 32
 
-_decode: Final = msgspec.json.Decoder(schema.Request | list[schema.Request]).decode
+# Protobuf's JSON mapping lets any whole number be written as 12, 12.0 or "12".
+_decode: Final = msgspec.json.Decoder(schema.Request | list[schema.Request], strict=False).decode
+_BARE_NOT_FINITE: Final = re.compile(rb'("doubleValue"\s*:\s*)(NaN|-?Infinity)')
 _SURROGATE_OR_BACKSLASH: Final = re.compile(
     rb"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f][0-9a-f]{2}"
 )
@@ -55,7 +57,9 @@ def _decode_leniently(text: bytes) -> Any:
         raise
     except msgspec.DecodeError:
         # JavaScript cuts strings in the middle of an emoji, and writes the half that is left.
-        return _decode(_SURROGATE_OR_BACKSLASH.sub(lambda match: match[1] or rb"\ufffd", text))
+        text = _SURROGATE_OR_BACKSLASH.sub(lambda match: match[1] or rb"\ufffd", text)
+        # Python's json module writes these without the quotes that they need.
+        return _decode(_BARE_NOT_FINITE.sub(rb'\1"\2"', text))
 
 
 def _records(groups: list[schema.Resourced], signal: str) -> list[Any]:
@@ -105,7 +109,9 @@ def _long(given: int | str | None, lowest: int = 0) -> int:
 
 
 def _enum(given: int | str | None, names: Any) -> int:
-    return int(names.Value(given)) if isinstance(given, str) else given or 0
+    if not isinstance(given, str):
+        return given or 0
+    return int(given if given.isdecimal() and len(given) < 10 else names.Value(given))
 
 
 def _value(value: schema.Value | None, depth: int) -> Any:

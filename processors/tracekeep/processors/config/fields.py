@@ -26,7 +26,15 @@ from pydantic_core import PydanticCustomError
 T = TypeVar("T")
 
 NUMBER = r"[-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?"
-_SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_UNITS = {
+    "ms millisecond milliseconds": 0.001,
+    "s sec secs second seconds": 1,
+    "m min mins minute minutes": 60,
+    "h hr hrs hour hours": 3600,
+    "d day days": 86400,
+    "w week weeks": 7 * 86400,
+}
+_SECONDS = {name: seconds for names, seconds in _UNITS.items() for name in names.split()}
 
 
 def setting_name(key: object) -> str:
@@ -72,10 +80,19 @@ def _rate(value: Any) -> float:
 
 
 def parse_seconds(value: Any) -> float:
-    match = re.fullmatch(rf"({NUMBER})\s*([a-z]*)", str(value).strip().lower())
-    if not match or match[2] not in {"", *_SECONDS} or not 0 <= float(match[1]) < math.inf:
+    """Parts add up, as in a Collector's `1m30s`. A bare number is seconds."""
+    text = str(value).strip().lower()
+    text += "s" if re.fullmatch(NUMBER, text) else ""
+    part = rf"({NUMBER})\s*([a-z]+)\s*"
+    parts = [float(count) * _SECONDS.get(unit, math.nan) for count, unit in re.findall(part, text)]
+    if not parts or re.sub(part, "", text) or not all(0 <= each < math.inf for each in parts):
         raise ValueError(f"{value} is not a duration; write 500ms, 10s, 5m, 2h or 30d")
-    return float(match[1]) * _SECONDS.get(match[2], 1)
+    return sum(parts)
+
+
+def _with_byte_unit(value: Any) -> Any:
+    """Kubernetes writes MiB as Mi."""
+    return f"{value}B" if isinstance(value, str) and value.lower().endswith("i") else value
 
 
 def compile_pattern(pattern: str | bytes, *, any_bytes: bool = False) -> Any:
@@ -127,6 +144,9 @@ def _beside_config(path: Path, info: ValidationInfo) -> Path:
 
 
 def _as_list(value: Any) -> Any:
+    if isinstance(value, str) and "," in value:
+        # Read as one item, `digest: a, b` would match neither key.
+        raise ValueError('write several as [a, b], or one that has a comma as ["a,b"]')
     return [] if value is None else value if isinstance(value, list | tuple) else [value]
 
 
@@ -144,6 +164,7 @@ Seconds = Annotated[
 Size = Annotated[
     ByteSize,
     Field(ge=64 * 1024),
+    BeforeValidator(_with_byte_unit),
     PlainSerializer(lambda size: f"{size / 2**20:.12g}MiB"),
     _NUMBER_OR_TEXT,
 ]

@@ -1,9 +1,11 @@
 """Reads a config, and turns each mistake into one line: file, line, cause, nearest valid name."""
 
 import difflib
+import io
+import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Final
 
@@ -20,6 +22,16 @@ MAX_FILE_BYTES: Final = 2**20
 MAX_VALUES: Final = 100_000
 MAX_DEPTH: Final = 32
 
+# Text copied from a web page has these where YAML needs a space, and then means something else.
+_NO_BREAK_SPACE: Final = re.compile(r" *(?:- +)?(?:[\w./-]+: *|-)?\xa0")
+_YAML_FIXES: Final = {
+    "character '\\t'": "use spaces, not tabs",
+    "character '`'": "remove the backticks",
+    "undefined alias": "put a value that starts with * in quotes, or define the alias before it",
+    "unknown escape": "put a value with a backslash in single quotes",
+    "another document": "a file holds one document; remove this ---",
+}
+
 
 def load_config(source: ConfigSource = None) -> Config:
     """Takes a file's path or a mapping. Without one: `TRACEKEEP_CONFIG`, then the defaults."""
@@ -30,7 +42,11 @@ def load_config(source: ConfigSource = None) -> Config:
     if isinstance(source, Mapping):
         return _validate(source, "config", Path())
     path = Path(source).expanduser()
-    return _validate(read_yaml(path), str(path), path.absolute().parent)
+    document = read_yaml(path)
+    for location in _in_curly_quotes(document):
+        line, setting = _locate(document, location)
+        raise ConfigError(f"{path}:{line}: {setting}: use straight quotes, not curly ones")
+    return _validate(document, str(path), path.absolute().parent)
 
 
 def read_yaml(path: Path) -> Any:
@@ -42,21 +58,29 @@ def read_yaml(path: Path) -> Any:
     yaml.preserve_quotes = True
     try:
         with path.open("rb") as file:
-            text = file.read(MAX_FILE_BYTES + 1)
-        if len(text) > MAX_FILE_BYTES:
+            data = file.read(MAX_FILE_BYTES + 1)
+        if len(data) > MAX_FILE_BYTES:
             raise ConfigError(f"{path}: larger than the limit of 1 MiB")
+        # With its line ends made plain, as the parser misplaces comments after the others.
+        text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data)).read()
+        for number, line in enumerate(text.split("\n"), 1):
+            if _NO_BREAK_SPACE.match(line):
+                raise ConfigError(f"{path}:{number}: replace the no-break space with a plain one")
         document = yaml.load(text)
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
+    except UnicodeError:
+        raise ConfigError(f"{path}: not valid YAML: the text is not UTF-8") from None
     except RecursionError:
         raise ConfigError(f"{path}: nested more than {MAX_DEPTH} deep") from None
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
-        problem = getattr(error, "problem", None) or "the text is not UTF-8"
+        problem = getattr(error, "problem", None) or "it holds a control character"
         # The parser quotes values, which may be secrets.
         problem = problem.partition(" with value ")[0]
         if "block scalar" in (getattr(error, "context", None) or ""):
             problem = 'put a comparison in quotes, as in "> 30s"'
+        problem = next((fix for sign, fix in _YAML_FIXES.items() if sign in problem), problem)
         where = f"{path}:{mark.line + 1}" if mark else path
         raise ConfigError(f"{where}: not valid YAML: {problem}") from None
     _check_extent(document, path)
@@ -76,6 +100,17 @@ def _check_extent(document: Any, path: Path) -> None:
         ]
     if level:
         raise ConfigError(f"{path}: nested more than {MAX_DEPTH} deep")
+
+
+def _in_curly_quotes(node: Any, location: tuple[Any, ...] = ()) -> Iterator[tuple[Any, ...]]:
+    """YAML takes them as part of the value, so a key or a pattern would silently never match."""
+    if isinstance(node, dict | list):
+        for key, value in node.items() if isinstance(node, dict) else enumerate(node):
+            for part in (key, value):
+                yield from _in_curly_quotes(part, (*location, key))
+    # Text that is in straight quotes as well is of a subclass.
+    elif location and type(node) is str and node.startswith(tuple("“”„‘’")):
+        yield location
 
 
 def _validate(document: Any, name: str, folder: Path) -> Config:
@@ -116,6 +151,8 @@ def _locate(node: Any, location: Sequence[Any]) -> tuple[int | None, str]:
 def describe(error: ErrorDetails) -> str:
     context = error.get("ctx", {})
     match error["type"]:
+        case _ if error["input"] is None:
+            return "it has no value; give one, or remove the setting"
         case "unknown_name":
             return f"unknown setting; {_suggest(context['key'], context['valid'])}"
         case "enum" | "literal_error":
