@@ -71,7 +71,7 @@ def test_from_a_failure_to_its_approval_and_the_audit_row(page, console):
         )
         agent.result()
 
-    expect(page.get_by_role("row", name="update_budget account/42")).to_contain_text("confirmed")
+    expect(page.get_by_role("row", name="account/42")).to_contain_text("confirmed")
     page.get_by_role("link", name="Audit").click()
     row = page.get_by_role("row", name="handoff.decided")
     for wanted in ("operator", "approve", "checked with the owner"):
