@@ -30,10 +30,54 @@ def rule_for(*spans, **config):
             for name in ("get_refund_policy", "bake_cookie", "list_updates", "asset")
         ),
         *(("transfer_to_billing", "routine"), ("escalate_to_human", "handoff")),
+        *(("mcp__search__delete_index", "write"), ("search.get_refund_policy", "routine")),
+        *(("increase_budget", "write"), ("adk_request_input", "handoff")),
     ],
 )
 def test_a_tool_s_name_says_whether_it_writes(name, rule):
     assert rule_for(root(tool(name))) == rule
+
+
+@pytest.mark.parametrize(
+    ("name", "rule"),
+    [("Calling shop.search.refund_order", "write"), ("Calling shop.refund.total", "non_llm")],
+)
+def test_a_function_under_logfire_s_default_name_is_judged_without_its_module(name, rule):
+    assert rule_for(root({"logfire.span_type": "span"}, name=name)) == rule
+
+
+@pytest.mark.parametrize(
+    ("key", "answer"),
+    [
+        ("response", {"output": [{"type": "function_call", "name": "update_budget"}]}),
+        ("output", [{"tool_calls": [{"function": {"name": "update_budget"}}]}]),
+    ],
+)
+def test_a_write_is_read_from_logfire_s_agents_sdk_spans(key, answer):
+    assert found(root({**CHAT, key: json.dumps(answer)}))["write.tool"] == "update_budget"
+
+
+def test_adk_s_wait_for_confirmation_is_a_handoff_and_no_failure():
+    result = json.dumps({"error": "This tool call requires confirmation, and so on."})
+    out = found(root(tool("update_budget", **{"gcp.vertex.agent.tool_response": result})))
+    assert out["handoff.state"] == "NEEDS_APPROVAL"
+    assert "failure.type" not in out
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "reason"),
+    [
+        ("anthropic.message.stop_reason", "max_tokens", "truncated"),
+        ("anthropic.message.stop_reason", "refusal", "refused"),
+        ("anthropic.message.stop_reason", "end_turn", None),
+        ("finish_reason", "SPII", "content_filtered"),
+        ("litellm.guardrail.status", "guardrail_intervened", "guardrail_blocked"),
+        ("langfuse.observation.output", '{"type": "message", "status": "incomplete"}', "truncated"),
+        ("langfuse.observation.output", '{"type": "order", "status": "incomplete"}', None),
+    ],
+)
+def test_an_answer_that_ended_badly_fails_in_each_library_s_words(key, value, reason):
+    assert found(root({**CHAT, key: value})).get("failure.reason") == reason
 
 
 def test_the_user_can_add_and_exempt_tools():
@@ -164,6 +208,25 @@ def test_a_transfer_between_agents_is_routine_and_usable_in_rules(transfer):
     assert rule_for(transfer, sampling={"routine_rate": 0, "rules": rules}) == "moved"
 
 
+def test_a_transfer_that_fails_is_a_failure_and_a_raised_one_is_not_even_when_digested():
+    failed = root(tool("transfer_to_billing"), status=2, status_message="no such agent")
+    raised = root(tool("transfer_to_billing"), status=2, status_message="ParentCommand(goto=x)")
+    for given, rule in [(failed, "failure"), (raised, "routine")]:
+        assert rule_for(given) == rule_for(*processed(given)) == rule
+
+
+@pytest.mark.parametrize(
+    ("name", "tool_name"),
+    [
+        *(("search", "search"), ("search_docs {query}", "search_docs")),
+        *(("Send mail to {address}", "Send"), ("Diabetes medication for my mother", None)),
+    ],
+)
+def test_a_span_s_name_gives_a_tool_s_name_but_not_a_word_of_free_text(name, tool_name):
+    out = found(root({"langfuse.observation.type": "tool"}, name=name))
+    assert out.get("gen_ai.tool.name") == tool_name
+
+
 def test_a_throttled_request_is_routine_only_if_the_model_call_then_succeeded():
     def with_parent(attributes):
         throttled = span({"http.status_code": 429, "error.type": "429"}, parent=2, status=2)
@@ -209,6 +272,26 @@ def test_tokens_are_counted_once_and_rules_see_the_same_figure(spans, total):
     rule = {"name": "exact", "when": {"tokens": f"== {total}"}, "rate": 1}
     run = Run({"sampling": {"routine_rate": 0, "rules": [rule]}})
     assert len(run.send(*spans).close()) == len(spans)
+    assert run.totals.value("tracekeep.tokens", type="input") == total
+
+
+@pytest.mark.parametrize(
+    ("calls", "total"),
+    [
+        ([(100, 40, "r", 1), (100, 41, "r", 1)], 100),
+        ([(100, 40, "r", 1), (150, 30, "r", 1)], 250),
+        ([(100, 40, "r", 1), (100, 40, "s", 1)], 200),
+        ([(100, 40, "", 1), (100, 40, "r", 1)], 100),
+        ([(100, 40, "", 1), (100, 40, "r", 1), (100, 40, "", 1)], 200),
+        ([(100, 40, "", 5), (100, 40, "r", 1)], 200),
+    ],
+)
+def test_a_call_reported_by_both_its_client_and_an_instrumentor_counts_once(calls, total):
+    run = Run()
+    for tokens_in, tokens_out, response, parent in calls:
+        more = {"gen_ai.usage.output_tokens": tokens_out, "gen_ai.response.id": response}
+        run.send(span(usage(tokens_in, **{k: v for k, v in more.items() if v}), parent=parent))
+    run.send(root()).close()
     assert run.totals.value("tracekeep.tokens", type="input") == total
 
 

@@ -44,6 +44,23 @@ def test_only_exact_digest_syntax_passes():
     assert all(is_digest(out[key]) and out[key] != real for key in "bcd")
 
 
+def test_related_libraries_keep_their_models_tools_and_finish_reasons():
+    structure = {
+        "anthropic.message.stop_reason": "tool_use",
+        "llm.request.model_name": "claude-sonnet-4-5",
+        "llm.output_messages.0.message.contents.1.tool_call.function.name": "search_docs",
+        "gen_ai.tool.0.name": "search_docs",
+        "litellm.provider.error.llm_provider": "openai",
+    }
+    assert DEFAULT.attributes(structure) == structure
+
+
+@pytest.mark.parametrize("key", ["return", "output", "raw_input", "anthropic.tool_result.content"])
+def test_a_result_is_content_even_as_a_number_or_from_a_screened_source(key):
+    assert is_digest(DEFAULT.attributes({key: 91500})[key])
+    assert is_digest(DEFAULT.screened_attributes({key: CANARY})[key])
+
+
 def test_content_is_gone_from_every_field():
     """Wherever text can sit: attribute, event, link, scope, resource, nested value, key, bytes."""
     content = {"k": CANARY, "list": ("x", (CANARY,)), "map": {CANARY: 1}, "raw": CANARY.encode()}

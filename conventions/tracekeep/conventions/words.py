@@ -12,13 +12,14 @@ def _words(text: str) -> frozenset[str]:
 # In a tool's name, the first verb of either list decides whether it writes.
 MUTATING_VERBS: Final = _words("""
     activate add append apply approve archive assign attach ban block book buy cancel change
-    charge clear close commit create deactivate delete deploy deposit destroy disable dispatch
-    drop edit enable erase exec execute forward grant insert install invite issue kill lock merge
-    migrate modify move notify overwrite patch pause pay place post provision publish purchase
-    purge push put reboot refund register reject remove rename replace reply reschedule reserve
-    reset restart restore resume revert revoke rollback rotate save schedule sell send set ship
-    submit subscribe suspend terminate transfer truncate unblock uninstall unlock unsubscribe
-    update upload upsert wipe withdraw write
+    charge clear close commit create deactivate decrease delete deploy deposit destroy disable
+    disburse dispatch downgrade drop edit enable enroll erase exec execute forward grant increase
+    insert install invite issue kill lock merge migrate modify move notify overwrite patch pause
+    pay place post provision publish purchase purge push put reassign reboot refund register
+    reimburse reject remove rename renew reopen replace reply reschedule resend reserve reset
+    restart restore resume revert revoke rollback rotate save schedule sell send set ship submit
+    subscribe suspend terminate transfer truncate unassign unblock undo uninstall unlock unpublish
+    unsubscribe update upgrade upload upsert wipe withdraw write
 """)
 READING_VERBS: Final = _words("""
     browse calculate check count describe estimate fetch find get inspect is list load look lookup
@@ -32,11 +33,15 @@ MONEY_WORDS: Final = _words("account bank card checking iban recipient savings w
 
 HANDOFF_TOOLS: Final = {
     "adk_request_confirmation": HandoffState.NEEDS_APPROVAL,
+    "adk_request_credential": HandoffState.NEEDS_APPROVAL,
+    "adk_request_input": HandoffState.NEEDS_CLARIFICATION,
     "request_approval": HandoffState.NEEDS_APPROVAL,
     "request_human_approval": HandoffState.NEEDS_APPROVAL,
     "ask_human": HandoffState.NEEDS_CLARIFICATION,
     "handoff_to_user": HandoffState.NEEDS_CLARIFICATION,
 }
+# How the `error` of a tool's result begins when the call only waits for a person (Google ADK).
+PAUSED_RESULTS: Final = ("This tool call requires confirmation",)
 
 # Finish reasons, in lower case with underscores, and the failure reason of each.
 # `error` is absent: instrumentors write it for a cancelled stream, and set ERROR for a real one.
@@ -46,6 +51,7 @@ FAILED_FINISHES: Final = {
         _words("content_filter content_filtered safety recitation blocklist prohibited_content"),
         "content_filtered",
     ),
+    **dict.fromkeys(_words("spii image_safety image_prohibited_content"), "content_filtered"),
     "model_context_window_exceeded": "context_overflow",
     "malformed_function_call": "malformed_output",
     "guardrail_intervened": "guardrail_blocked",

@@ -33,6 +33,7 @@ _NOT_OUTCOMES: Final = frozenset({
 _RESULT_FIELDS: Final = ("content", "response", "result", "output", "parts", "text", "value")
 NAME_FIELDS: Final = ("name", "toolName", "tool_name")
 _CALL_FIELDS: Final = frozenset({"tool_calls", "function_call", "functionCall", "toolUse"})
+_OUTPUT_ITEMS: Final = ("message", "reasoning", "function_call")
 
 _encode: Final = msgspec.json.Encoder(enc_hook=str).encode
 
@@ -77,7 +78,9 @@ def read_tool_result(signals: Signals, node: Any, depth: int = 0) -> None:
     elif depth > _MAX_DEPTH:
         return
     elif isinstance(node, dict):
-        if _is_flagged(node):
+        if _label(node, "error").startswith(words.PAUSED_RESULTS):
+            signals.paused()
+        elif _is_flagged(node):
             signals.tool_failed(_reason_in(_encode(node)[:2000].decode(errors="ignore")))
         for field in (*_RESULT_FIELDS, "data", "kwargs"):
             if field in node:
@@ -168,7 +171,10 @@ def _outcome_nodes(node: Any, depth: int) -> Iterator[dict[Any, Any]]:
 
 
 def _finishes(node: dict[Any, Any]) -> list[str]:
-    fields = ["status"] if "incomplete_details" in node else node.keys() & words.FINISH_FIELDS
+    # Of a Responses call, Langfuse keeps only the output items, and each has its own status.
+    is_cut_item = node.get("status") == "incomplete" and _label(node, "type") in _OUTPUT_ITEMS
+    has_status = is_cut_item or "incomplete_details" in node
+    fields = ["status"] if has_status else node.keys() & words.FINISH_FIELDS
     return [finish for field in fields if (finish := _label(node, field))]
 
 

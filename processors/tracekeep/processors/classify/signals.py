@@ -25,6 +25,7 @@ DECLARING_KEYS: Final = (
     keys.HANDOFF_STATE,
     keys.RUN_RESUMED,
     keys.STEP_INTERRUPTION,
+    keys.STEP_TRANSFER,
     keys.SAMPLING_PARTIAL_REASON,
 )
 
@@ -57,6 +58,8 @@ class Signals:
         self._write_tool: str | None = None
         self._handoff: HandoffState | None = None
         self._transfer = False
+        # A transfer explains an ERROR only if it was raised. One by a tool can fail like any call.
+        self._raised_transfer = False
         self._interruption: Interruption | None = None
         self._unfinished = False
         self._resumed = False
@@ -76,6 +79,8 @@ class Signals:
             self._resumed = value is True
         elif key == keys.STEP_INTERRUPTION:
             self._interruption = member(Interruption, value)
+        elif key == keys.STEP_TRANSFER:
+            self._raised_transfer = value is True  # had it failed, that would be declared too
         elif key == keys.SAMPLING_PARTIAL_REASON:
             self._unfinished = value == "unfinished"
 
@@ -122,6 +127,7 @@ class Signals:
             name = "" if name == "tk1" else name
         if meaning := control_flow.get(name.rpartition(".")[2]):
             self.meant(meaning)
+            self._raised_transfer = self._raised_transfer or meaning is Meaning.TRANSFER
         elif is_error:
             self.flagged = True
             self._message = self._message or message[:300]
@@ -172,7 +178,7 @@ class Signals:
         )
 
     def _failure(self) -> Failure | None:
-        excused = self._handoff or self._interruption or self._transfer
+        excused = self._handoff or self._interruption or self._raised_transfer
         errors = [] if self._interruption is Interruption.RETRIED else self._errors
         if not (self._reason or errors or (self.flagged and not excused)):
             return None

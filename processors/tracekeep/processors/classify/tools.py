@@ -13,9 +13,11 @@ from tracekeep.processors.words import split_words
 
 _PASSING_VERBS: Final = ("transfer", "handoff", "delegate", "escalate")
 _IN_SPAN_NAME: Final = re.compile(
-    r"(?:(?:MCP send )?tools/call |execute_tool |[Tt]ool: )?"
+    r"(?:(?:MCP send )?tools/call |execute_tool |[Tt]ool: |Calling (?:[\w<>]+\.)*)?"
     r"([A-Za-z_][\w./:-]{0,127}?)(?:\.tool)?(?: |$)"
 )
+_PLAIN_WORD: Final = re.compile(r"(?:[A-Z]?[a-z]*|[A-Z]+)[.:]?")
+_NAMESPACE_END: Final = re.compile(r"__|[./:]")
 
 
 class Effect(Enum):
@@ -25,8 +27,12 @@ class Effect(Enum):
 
 
 def tool_in_span_name(name: str) -> str | None:
+    """The first word of a sentence is no tool's name, and could be private, unless it writes."""
     match = _IN_SPAN_NAME.match(name)
-    return match[1] if match else None
+    if match is None:
+        return None
+    begins_a_sentence = match.end() < len(name) and _PLAIN_WORD.fullmatch(match[1])
+    return None if begins_a_sentence and match[1].lower() not in words.MUTATING_VERBS else match[1]
 
 
 class ToolJudge:
@@ -53,7 +59,9 @@ class ToolJudge:
                 not words.HUMAN_WORDS.isdisjoint(name_words) and "resources" not in name_words
             )
             return HandoffState.NEEDS_OPERATOR if to_a_person else Effect.TRANSFER
-        return Effect.WRITE if _mutates(name_words) and not self._is_ignored(name) else Effect.NONE
+        # In `mcp__search__delete_index`, `search` names a server and is no verb.
+        mutates = any(_mutates(split_words(part)) for part in _NAMESPACE_END.split(name))
+        return Effect.WRITE if mutates and not self._is_ignored(name) else Effect.NONE
 
 
 def _mutates(name_words: list[str]) -> bool:

@@ -1,5 +1,6 @@
 """Reads token counts, and counts each once in a trace whose spans repeat them."""
 
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, Final, Protocol, TypeVar
 
@@ -75,11 +76,16 @@ def count_once(spans: Sequence[M], parents: Mapping[Any, Any]) -> list[tuple[M, 
     above = _nearest_above(spans, parents, reported) if is_nested else {}
     repeating = {above[span_id] for span_id in reported} if is_nested else set()
     counted: dict[Any, tuple[M, Usage]] = {}
+    by_input: dict[Any, Any] = {}
     for span_id, (span, usage) in reported.items():
         if span_id not in repeating:
-            same_call = (usage.response_id, usage.output) if usage.response_id else span_id
+            same_call, response = span_id, usage.response_id
+            if response:  # two reports of one call may disagree on either count, but not on both
+                same_call = by_input.setdefault((response, usage.input), (response, usage.output))
             if same_call not in counted or usage.input > counted[same_call][1].input:
                 counted[same_call] = (span, usage)
+    if 0 < len(by_input) < len(counted):
+        _drop_twins_without_ids(counted, parents)
     if not is_nested:
         return list(counted.values())
     silent = {
@@ -89,6 +95,22 @@ def count_once(spans: Sequence[M], parents: Mapping[Any, Any]) -> list[tuple[M, 
     }
     unexplained = {span_id: reported[span_id] for span_id in silent & repeating - {None}}
     return [*counted.values(), *_remainders(unexplained, reported, above)]
+
+
+def _drop_twins_without_ids(
+    counted: dict[Any, tuple[M, Usage]], parents: Mapping[Any, Any]
+) -> None:
+    """An instrumentor that records no response id repeats the client's own span as its sibling."""
+    unmatched = Counter(
+        (parents.get(span.span_id), usage.input, usage.output)
+        for span, usage in counted.values()
+        if usage.response_id
+    )
+    for key, (span, usage) in list(counted.items()):
+        twin = (parents.get(span.span_id), usage.input, usage.output)
+        if not usage.response_id and unmatched[twin]:
+            unmatched[twin] -= 1
+            del counted[key]
 
 
 def _nearest_above(
