@@ -153,7 +153,7 @@ def test_ending_a_huge_span_reads_none_of_it_on_the_caller_s_thread(monkeypatch)
         return lambda *arguments: (threads.add(threading.get_ident()), original(*arguments))[1]
 
     monkeypatch.setattr(Digester, "digest_bytes", recording(Digester.digest_bytes))
-    monkeypatch.setattr(Classifier, "look_over", recording(Classifier.look_over))
+    monkeypatch.setattr(Classifier, "glance", recording(Classifier.glance))
     with App() as app:
 
         async def handle():

@@ -59,14 +59,16 @@ def _text(encoded: bytes) -> str:
 
 def _read_pair(encoded: bytes) -> tuple[str, Any]:
     try:
-        pair = KeyValue.FromString(encoded)
+        pair = _parse_pair(encoded)
     except DecodeError:
         raw = PairMessage.FromString(encoded)
         return _text(raw.key), decode_value(raw.value)
-    return pair.key, read_value(pair.value)
+    value = pair.value
+    return pair.key, value.string_value or read_value(value)
 
 
-_pairs: Final = Memo(_read_pair, limit=8192)
+_parse_pair: Final = KeyValue.FromString
+_pairs: Final = Memo(_read_pair, limit=2048)
 
 
 def read_attributes(encoded: Any) -> dict[str, Any]:
@@ -94,42 +96,41 @@ def scoped_records(request: Any) -> Iterator[tuple[Origin, Sequence[bytes]]]:
 
 
 def read_events(span: Any) -> list[Event]:
-    return [Event(e.name, e.time, read_attributes(e.attributes), e.dropped) for e in span.events]
+    events = span.events[:]  # iterating the container itself ends in a slow IndexError
+    return [Event(e.name, e.time, read_attributes(e.attributes), e.dropped) for e in events]
+
+
+def read_links(span: Any) -> list[Link]:
+    links = []
+    for link in span.links[:]:
+        # An SDK may link to an invalid context, but an id of another length could be anything.
+        check_ids(link.trace_id or span.trace_id, link.span_id or span.span_id)
+        state, attributes = _text(link.trace_state), read_attributes(link.attributes)
+        links.append(Link(link.trace_id, link.span_id, state, link.flags, attributes, link.dropped))
+    return links
 
 
 def read_span(origin: Origin, encoded: bytes) -> Span:
     span = SpanMessage.FromString(encoded)
-    check_ids(span.trace_id, span.span_id, span.parent_id)
-    links = [
-        Link(
-            k.trace_id,
-            k.span_id,
-            _text(k.trace_state),
-            k.flags,
-            read_attributes(k.attributes),
-            k.dropped,
-        )
-        for k in span.links
-    ]
-    for link in links:
-        # An SDK may link to an invalid context, but an id of another length could be anything.
-        check_ids(link.trace_id or span.trace_id, link.span_id or span.span_id)
+    trace_id, span_id, parent_id = span.trace_id, span.span_id, span.parent_id
+    check_ids(trace_id, span_id, parent_id)
+    status = span.status
     return Span(
         origin,
-        span.trace_id,
-        span.span_id,
-        span.parent_id if any(span.parent_id) else b"",
+        trace_id,
+        span_id,
+        parent_id if any(parent_id) else b"",
         span.name,
         span.start,
         span.end,
         read_attributes(span.attributes),
         span.kind,
-        span.status.code,
-        _text(span.status.message),
+        status.code,
+        _text(status.message),
         _text(span.trace_state),
         span.flags,
         read_events(span),
-        links,
+        read_links(span),
         span.dropped_attributes,
         span.dropped_events,
         span.dropped_links,
@@ -208,7 +209,7 @@ def _write_pair(item: tuple[str, Any]) -> bytes:
     return pair.SerializeToString()
 
 
-_written_pairs: Final = Memo(_write_pair, limit=8192)
+_written_pairs: Final = Memo(_write_pair, limit=2048)
 
 
 def _write_attributes(attributes: Attributes) -> list[bytes]:
@@ -234,9 +235,10 @@ def _write_span(span: Span) -> bytes:
         attributes=_write_attributes(span.attributes),
         flags=span.flags,
     )
-    message.status.code = span.status
+    status = message.status
+    status.code = span.status
     if span.status_message:
-        message.status.message = span.status_message.encode()
+        status.message = span.status_message.encode()
     if span.dropped_attributes or span.dropped_events or span.dropped_links:
         message.dropped_attributes = span.dropped_attributes
         message.dropped_events, message.dropped_links = span.dropped_events, span.dropped_links

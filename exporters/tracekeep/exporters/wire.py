@@ -11,8 +11,9 @@ from typing import Any, Final
 from google.protobuf.message import DecodeError
 
 from tracekeep.exporters.framing import MalformedError, SpanMessage, declare
-from tracekeep.exporters.protobuf import check_ids, decode_value, read_events, read_span
+from tracekeep.exporters.protobuf import check_ids, decode_value, read_events, read_links, read_span
 from tracekeep.processors.classify.classifier import Classifier
+from tracekeep.processors.classify.layout import Places
 from tracekeep.processors.config.root import Writes
 from tracekeep.processors.memo import Memo
 from tracekeep.processors.model import STATUS_ERROR, Origin, Span, has_remote_parent
@@ -32,14 +33,22 @@ _MESSAGES: Final = declare(
     },
 )
 _parse: Final = _MESSAGES["Span"].FromString
-_fields: Final = attrgetter("trace_id", "span_id", "parent_id", "name", "start", "end", "status")
+_fields: Final = attrgetter(
+    *("trace_id", "span_id", "parent_id", "name", "start", "end", "flags", "trace_state"),
+    *("status", "events", "links", "attributes"),
+)
 
 _HELD_BYTES: Final = 350  # the objects around a held span's bytes
 _NO_PARENT: Final = (b"", bytes(8))
 _STRING_TAG: Final = 0x0A
 _SHALLOW: Final = 128  # fewer bytes than this cannot be nested too deeply
 _QUIET_STATUSES: Final = {b"": 0, b"\x18\x00": 0, b"\x18\x01": 1}
-_LOOK_OVER: Final = 16
+_AT_A_TIME: Final = 16
+
+# With its trace id and state, its name, its status if nothing more needs reading, and its values.
+_Glanced = tuple[Seen, bytes, bytes, str, int | None, Places, list[bytes]]
+
+_key_names: Final[Memo[bytes, str]] = Memo(lambda key: key.decode(errors="replace"), limit=16384)
 
 
 def read_held(payload: tuple[Origin, bytes]) -> Span:
@@ -49,7 +58,7 @@ def read_held(payload: tuple[Origin, bytes]) -> Span:
 class _Decoded(Mapping[str, Any]):
     """Decodes only the values that a rule asks for."""
 
-    def __init__(self, encoded: dict[str, bytes]) -> None:
+    def __init__(self, encoded: Mapping[str, bytes]) -> None:
         self._encoded = encoded
 
     def __getitem__(self, key: str) -> Any:
@@ -65,93 +74,101 @@ class _Decoded(Mapping[str, Any]):
         return len(self._encoded)
 
 
-def _text_keys(keys: tuple[bytes, ...]) -> tuple[str, ...]:
-    return tuple([key.decode(errors="replace") for key in keys])
-
-
 class WireIntake:
     def __init__(self, writes: Writes, sampler: Sampler) -> None:
         self._classifier = Classifier(writes, decode_value)
         self._sampler = sampler
-        self._keys: Final = Memo(_text_keys, limit=1024)
+        self._places: Final = Memo(self._places_for, limit=1024)
 
     def accept(
         self, origin: Origin, records: Sequence[bytes], start: int, stop: int, now: float
     ) -> int:
         """Takes a range of the records. Returns how many were malformed, and so left out."""
+        malformed, stop = 0, min(stop, len(records))
         # A few at a time, so that each is still in the CPU's cache for the next step.
-        return sum(
-            self._accept(origin, records[first : min(first + _LOOK_OVER, stop)], now)
-            for first in range(start, min(stop, len(records)), _LOOK_OVER)
-        )
+        for first in range(start, stop, _AT_A_TIME):
+            some = records[first : min(first + _AT_A_TIME, stop)]
+            malformed += len(some) - self._hold(origin, *self._glance(origin, some), now)
+        return malformed
 
-    def _accept(self, origin: Origin, records: Sequence[bytes], now: float) -> int:
-        parsed, mappings = [], []
+    def _glance(self, origin: Origin, records: Sequence[bytes]) -> tuple[list[_Glanced], bool]:
+        """The well-formed spans, and whether all their payloads can be passed over."""
+        glance, usage_at = self._classifier.glance, self._classifier.usage_at
+        known_places, glanced = self._places, []
+        to_search: list[Any] = []
         for encoded in records:
             try:
                 span = _parse(encoded)
-                mappings.append(self._attributes(span.attributes, encoded))
-            except (DecodeError, MalformedError):
-                continue
-            parsed.append((span, encoded))
-        sampler, classifier = self._sampler, self._classifier
-        layouts, quiet = classifier.look_over(mappings)
-        watch_spans, trace, accepted = sampler.rules.watch_spans, None, 0
-        for (span, encoded), attributes, layout in zip(parsed, mappings, layouts, strict=True):
-            trace_id, span_id, parent_id, name, start, end, encoded_status = _fields(span)
-            status, error, events = _QUIET_STATUSES.get(encoded_status), None, ()
-            try:
+                (
+                    trace_id, span_id, parent_id, name, start, end, flags, trace_state,
+                    status, events, links, columns,
+                ) = _fields(span)  # fmt: skip
+                keys, values = columns.keys[:], columns.values[:]
+                if len(keys) != len(values):  # a pair lacks one half, so they don't line up
+                    keys, values = _columns_of_pairs(encoded)
+                for value in values:
+                    if len(value) > _SHALLOW and value[0] != _STRING_TAG:
+                        decode_value(value)  # raises now, while the sender can still be told
+                places = known_places[tuple(keys)] if len(keys) <= 128 else self._places_for(keys)
                 if len(trace_id) != 16 or len(span_id) != 8 or len(parent_id) != 8:
                     check_ids(trace_id, span_id, parent_id)
-                if status is None or span.events or span.links:
-                    status, error, events = _status_and_events(encoded)
-                profile = classifier.span(layout, name, attributes, error, events, quiet)
-                usage = classifier.usage(layout, attributes) if layout.has_usage else None
+                is_root = parent_id in _NO_PARENT
+                seen = Seen(
+                    (origin, encoded),
+                    len(encoded) + _HELD_BYTES,
+                    span_id,
+                    None if is_root else parent_id,
+                    is_root or (flags & 0x300 != 0x100 and has_remote_parent(flags, span.kind)),
+                    start,
+                    end,
+                    glance(places, name, values, to_search),
+                    usage_at(places, values) if places.has_usage else None,
+                )
             except (DecodeError, MalformedError):
                 continue
-            if parent_id in _NO_PARENT:
-                parent_id, is_local_root = None, True
-            else:
-                flags = span.flags
-                is_local_root = flags & 0x300 != 0x100 and has_remote_parent(flags, span.kind)
-            size = len(encoded) + _HELD_BYTES
-            seen = Seen(
-                (origin, encoded),
-                size,
-                span_id,
-                parent_id,
-                is_local_root,
-                start,
-                end,
-                profile,
-                usage,
-            )
-            if trace is None or trace.id != trace_id:
-                trace = sampler.trace(trace_id, now)
-            if not trace.trace_state and (trace_state := span.trace_state):
+            code = None if events or links else _QUIET_STATUSES.get(status)
+            glanced.append((seen, trace_id, trace_state, name, code, places, values))
+        return glanced, self._classifier.are_quiet(to_search)
+
+    def _hold(self, origin: Origin, glanced: list[_Glanced], are_quiet: bool, now: float) -> int:
+        sampler, held = self._sampler, len(glanced)
+        watch_spans, last_id = sampler.rules.watch_spans, None
+        for seen, trace_id, trace_state, name, status, places, values in glanced:
+            if status is None or not are_quiet:
+                try:
+                    error, events = None, ()
+                    if status is None:
+                        status, error, events = _status_and_events(seen.payload[1])
+                    attributes = places.by_key(values)
+                    seen.profile = self._classifier.span(
+                        places.layout, name, attributes, error, events
+                    )
+                except (DecodeError, MalformedError):
+                    held -= 1
+                    continue
+            if trace_id != last_id:
+                trace, last_id = sampler.trace(trace_id, now), trace_id
+            if trace_state and not trace.trace_state:
                 trace.take_trace_state(trace_state.decode(errors="replace"))
             if watch_spans:
-                sampler.rules.watch(trace, seen, name, status, _Decoded(attributes), origin)
+                attributes = _Decoded(places.by_key(values))
+                sampler.rules.watch(trace, seen, name, status, attributes, origin)
             sampler.ended(trace, seen)
-            accepted += 1
-        return len(records) - accepted
+        return held
 
-    def _attributes(self, columns: Any, encoded: bytes) -> dict[str, bytes]:
-        keys, values = tuple(columns.keys[:]), columns.values[:]
-        if len(keys) != len(values):  # a pair lacks its key or its value, so they don't line up
-            pairs = _MESSAGES["Pairs"].FromString(encoded).attributes
-            keys, values = tuple([pair.key for pair in pairs]), [pair.value for pair in pairs]
-        for value in values:
-            if len(value) > _SHALLOW and value[0] != _STRING_TAG:
-                decode_value(value)  # raises now, while the sender can still be told
-        names = self._keys[keys] if len(keys) <= 128 else _text_keys(keys)
-        return dict(zip(names, values, strict=True))
+    def _places_for(self, keys: Sequence[bytes]) -> Places:
+        names = [_key_names[key] for key in keys]
+        return Places(self._classifier.layout(dict.fromkeys(names)), names)
+
+
+def _columns_of_pairs(encoded: bytes) -> tuple[list[bytes], list[bytes]]:
+    pairs = _MESSAGES["Pairs"].FromString(encoded).attributes
+    return [pair.key for pair in pairs], [pair.value for pair in pairs]
 
 
 def _status_and_events(encoded: bytes) -> tuple[int, str | None, Any]:
     span = SpanMessage.FromString(encoded)
-    for link in span.links:
-        check_ids(link.trace_id or span.trace_id, link.span_id or span.span_id)
+    read_links(span)  # raises now, while the sender can still be told
     code = span.status.code
     message = span.status.message.decode(errors="replace") if code == STATUS_ERROR else None
     return code, message, read_events(span)

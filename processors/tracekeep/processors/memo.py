@@ -17,7 +17,7 @@ class Memo(dict[K, V]):
 
     def __missing__(self, key: K) -> V:
         value = self._compute(key)
-        if not isinstance(key, str | bytes) or len(key) <= self._longest_key:
+        if not isinstance(key, (str, bytes)) or len(key) <= self._longest_key:
             if len(self) >= self._limit:
                 self.clear()
             self[key] = value

@@ -21,7 +21,7 @@ def size_of(values: Iterable[Any], depth: int = 0) -> int:
             size += _VALUE_BYTES + value.__sizeof__()
         elif kind is int or kind is float:
             size += _VALUE_BYTES
-        elif isinstance(value, tuple | list | dict) and depth < _MAX_DEPTH:
+        elif isinstance(value, (tuple, list, dict)) and depth < _MAX_DEPTH:
             items = [*value, *value.values()] if isinstance(value, dict) else value
             stride = 1 + len(items) // _ITEMS_MEASURED
             size += _VALUE_BYTES + size_of(items[::stride], depth + 1) * stride

@@ -1,11 +1,12 @@
 """Exact counts over all traffic, dropped traces included, and the pipeline's own health."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from typing import Final, NamedTuple
 
-from tracekeep.processors.classify.facts import Profile, Usage
+from tracekeep.processors.classify.facts import Usage
+from tracekeep.processors.classify.usage import Metered
 from tracekeep.processors.prices import estimate_cost, price_band
 from tracekeep.processors.threads import new_reentrant_lock
 
@@ -67,19 +68,23 @@ class Totals:
     def lost(self, destination: str, signal: str, cause: str, must_keep: bool, count: int) -> None:
         self.add("tracekeep.lost", (destination, signal, cause, str(must_keep).lower()), count)
 
-    def add_usage(self, profile: Profile, usage: Usage) -> None:
-        band = price_band(usage.input) if usage.cost is None else -1
-        group = (profile.model, profile.provider, band)
-        total = self._usage.get(group)
-        if total is None:
-            group = group if len(self._usage) < _MAX_USAGE_GROUPS else ("other", None, min(band, 0))
-            total = self._usage.setdefault(group, Usage(0, 0))
-        total.input += usage.input
-        total.output += usage.output
-        total.cache_read += usage.cache_read
-        total.cache_write += usage.cache_write
-        if usage.cost is not None:
-            total.cost = (total.cost or 0) + usage.cost
+    def add_usage(self, counted: Iterable[tuple[Metered, Usage]]) -> None:
+        for span, usage in counted:
+            profile, cost = span.profile, usage.cost
+            band = price_band(usage.input) if cost is None else -1
+            group = (profile.model, profile.provider, band)
+            total = self._usage.get(group)
+            if total is None:
+                if len(self._usage) >= _MAX_USAGE_GROUPS:
+                    group = ("other", None, min(band, 0))
+                total = self._usage.setdefault(group, Usage(0, 0))
+            total.input += usage.input
+            total.output += usage.output
+            if usage.cache_read or usage.cache_write:
+                total.cache_read += usage.cache_read
+                total.cache_write += usage.cache_write
+            if cost is not None:
+                total.cost = (total.cost or 0) + cost
 
     def samples(self, *, with_cost: bool = True) -> Iterator[Sample]:
         if with_cost:

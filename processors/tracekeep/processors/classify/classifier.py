@@ -9,7 +9,7 @@ from tracekeep.conventions.enums import StepKind, WriteSource
 from tracekeep.conventions.vocabulary import Meaning, Role, vocabulary
 from tracekeep.processors.classify import payloads
 from tracekeep.processors.classify.facts import Profile, Usage
-from tracekeep.processors.classify.layout import Layout, meaningful
+from tracekeep.processors.classify.layout import Layout, Places, meaningful
 from tracekeep.processors.classify.prefilter import Prefilter, current_turn
 from tracekeep.processors.classify.signals import Signals, member
 from tracekeep.processors.classify.tools import ToolJudge, tool_in_span_name
@@ -22,6 +22,9 @@ from tracekeep.processors.redaction.digest import parsed
 _MAX_PROFILES: Final = 8192
 _MAX_CACHED_LABELS: Final = 2048
 _MAX_CACHED_KEYS: Final = 128
+_TEXTS: Final = (str, bytes)
+# A member of an enum is slow to look up.
+_GENERATION, _EMBEDDING, _RETRIEVER = StepKind.GENERATION, StepKind.EMBEDDING, StepKind.RETRIEVER
 _TRANSFER_SPAN: Final = re.compile(r"(?i)(agent[_ ])?handoff(: \S+ (→|->)| to (?!(a )?human))")
 
 
@@ -42,7 +45,7 @@ class Classifier:
         self._tools = ToolJudge(writes)
         prefilter = Prefilter(self._tools)
         self._is_notable = prefilter.is_notable
-        self._are_quiet = prefilter.are_quiet
+        self.are_quiet = prefilter.are_quiet
         self._layouts_by_meaningful: Final = Memo(Layout, limit=1024)
         self._layouts: Final = Memo(self._layout_for, limit=1024)
         self._counts: Final[Memo[Any, int]] = Memo(lambda value: count(decode(value)), limit=16384)
@@ -56,16 +59,23 @@ class Classifier:
             else self._layout_for(present)
         )
 
-    def look_over(self, spans: Sequence[Attributes]) -> tuple[list[Layout], bool]:
-        """The layouts of several spans, and whether all their payloads can be passed over."""
-        layouts = list(map(self.layout, spans))
-        found = []
-        for layout, attributes in zip(layouts, spans, strict=True):
-            for key in layout.outputs:
-                found.append(attributes[key])
-            if layout.input:
-                found.append(current_turn(attributes[layout.input]))
-        return layouts, self._are_quiet(found)
+    def glance(self, places: Places, name: str, values: Any, to_search: list[Any]) -> Profile:
+        """What a span's labels say. Its payloads are added to `to_search`.
+
+        That is the whole answer for a span with no error and no event, if those `are_quiet`.
+        """
+        labels = (places.layout, places.labels(values), name)
+        try:
+            profile = self._profiles[labels]
+        except (KeyError, TypeError):
+            profile = self._profile_by_labels(places.layout, name, places.by_key(values), labels)
+        kind = profile.kind
+        if kind is not _EMBEDDING and kind is not _RETRIEVER:
+            for place in places.outputs:
+                to_search.append(values[place])
+            if kind is _GENERATION and places.input:
+                to_search.append(current_turn(values[places.input]))
+        return profile
 
     def _layout_for(self, present: tuple[str, ...]) -> Layout:
         return self._layouts_by_meaningful[meaningful(present)]
@@ -77,20 +87,16 @@ class Classifier:
         attributes: Attributes,
         error: str | None,
         events: Sequence[Event],
-        quiet: bool = False,
     ) -> Profile:
-        """`error` is the message of an ERROR status. `quiet` comes from `look_over`."""
-        labels = (layout, layout.labels(attributes), name)
-        try:
-            profile = self._profiles[labels]
-        except (KeyError, TypeError):
-            profile = self._profile_by_labels(layout, name, attributes, labels)
-        if (
-            error is None
-            and not events
-            and (quiet or not self._has_news(layout, attributes, profile.kind))
-        ):
-            return profile
+        """`error` is the message of an ERROR status."""
+        if error is None and not events:
+            to_search: list[Any] = []
+            profile = self.glance(layout.places, name, attributes, to_search)
+            for payload in to_search:
+                if self._is_notable(payload, profile.kind):
+                    break
+            else:
+                return profile
         signals = self._read_labels(layout, name, attributes, self._decode)
         self._read_payloads(signals, layout, attributes, self._decode)
         for event in events:
@@ -109,30 +115,30 @@ class Classifier:
         return signals.profile()
 
     def usage(self, layout: Layout, attributes: Attributes) -> Usage | None:
-        if not layout.has_usage:
-            return None
-        decode = self._decode
-        input_key, output_key, read_key, write_key, cost_key, id_key, json_key = layout.count_keys
-        usage = usage_in_json(decode(attributes[json_key])) if json_key else None
+        return self.usage_at(layout.places, attributes) if layout.has_usage else None
+
+    def usage_at(self, places: Places, values: Any) -> Usage | None:
+        input_at, output_at, read_at, write_at, cost_at, id_at, json_at = places.counts
+        usage = usage_in_json(self._decode(values[json_at])) if json_at else None
         if usage is None:
             counts = self._counts
             try:
                 usage = Usage(
-                    counts[attributes[input_key]] if input_key else 0,
-                    counts[attributes[output_key]] if output_key else 0,
-                    counts[attributes[read_key]] if read_key else 0,
-                    counts[attributes[write_key]] if write_key else 0,
+                    counts[values[input_at]] if input_at else 0,
+                    counts[values[output_at]] if output_at else 0,
+                    counts[values[read_at]] if read_at else 0,
+                    counts[values[write_at]] if write_at else 0,
                 )
             except TypeError:  # a list or a map is no count
                 return None
         # Anthropic's own count leaves cached tokens out, and some instrumentors pass it on.
         if usage.input < usage.cache_read + usage.cache_write:
             usage.input += usage.cache_read + usage.cache_write
-        if cost_key:
-            cost = decode(attributes[cost_key])
+        if cost_at:
+            cost = self._decode(values[cost_at])
             usage.cost = cost if isinstance(cost, float) and 0 < cost < 1e6 else None
-        if id_key and type(attributes[id_key]) in (str, bytes):
-            usage.response_id = attributes[id_key]
+        if id_at and type(response_id := values[id_at]) in _TEXTS:
+            usage.response_id = response_id
         return usage if usage.input or usage.output else None
 
     def _profile_by_labels(
@@ -147,20 +153,6 @@ class Classifier:
             except TypeError:  # a label that is a list or a map cannot be a cache key
                 return profile
         return profile
-
-    def _has_news(self, layout: Layout, attributes: Attributes, kind: StepKind | None) -> bool:
-        if kind is StepKind.EMBEDDING or kind is StepKind.RETRIEVER:
-            return False
-        is_notable = self._is_notable
-        for key in layout.outputs:
-            if is_notable(attributes[key], kind):
-                return True
-        prompt = layout.input
-        return (
-            kind is StepKind.GENERATION
-            and prompt is not None
-            and is_notable(current_turn(attributes[prompt]), kind)
-        )
 
     def _read_labels(
         self, layout: Layout, name: str, attributes: Attributes, decode: Callable[[Any], Any]

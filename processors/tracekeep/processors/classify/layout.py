@@ -1,7 +1,8 @@
 """Which of a span's keys say what. Worked out once for each set of keys."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
+from itertools import count
 from operator import itemgetter
 from typing import Any, Final
 
@@ -63,15 +64,41 @@ class Layout:
             *self.kind_keys,
             *self.declaring_keys,
         }
-        self.labels: Callable[[Any], Any] = itemgetter(*labels) if labels else lambda _: None
+        self.label_keys = list(labels)
         self.input = self.first(Role.INPUT)
         self.outputs = self.keys[Role.OUTPUT]
-        self.count_keys = tuple([self.first(role) for role in _COUNT_ROLES])
+        self.count_keys = [self.first(role) for role in _COUNT_ROLES]
         self.has_usage = any(self.keys[role] for role in (*_COUNT_ROLES[:2], Role.USAGE))
         self.is_blank = not found
+        self.places = Places(self, None)
 
     def first(self, role: Role) -> str | None:
         return self.keys[role][0] if self.keys[role] else None
+
+
+class Places:
+    """Where a layout's values are: under their keys in a mapping, or at their places in a list."""
+
+    __slots__ = ("_keys", "counts", "has_usage", "input", "labels", "layout", "outputs")
+
+    def __init__(self, layout: Layout, keys_of_list: Sequence[str] | None) -> None:
+        self.layout = layout
+        self._keys = keys_of_list
+        # Counted from the end, so that no place is 0, and false.
+        indexes = dict(zip(keys_of_list or (), count(-len(keys_of_list or ())), strict=False))
+
+        def place(key: str | None) -> Any:
+            return indexes[key] if key and indexes else key
+
+        labels = [place(key) for key in layout.label_keys]
+        self.labels: Callable[[Any], Any] = itemgetter(*labels) if labels else lambda _: None
+        self.outputs = [place(key) for key in layout.outputs]
+        self.input = place(layout.input)
+        self.counts = tuple([place(key) for key in layout.count_keys])
+        self.has_usage = layout.has_usage
+
+    def by_key(self, values: Any) -> Mapping[str, Any]:
+        return values if self._keys is None else dict(zip(self._keys, values, strict=True))
 
 
 def meaningful(present: Iterable[str]) -> tuple[str, ...]:

@@ -29,6 +29,7 @@ _TOOL_LABELS: Final = frozenset(
 _CONTAINERS: Final = frozenset(
     {"parts", "content", "tool_calls", "function", "message", "messages"}
 )
+_LISTS: Final = (list, tuple)
 _REST: Final = "other"
 _PAYLOADS: Final = _CONTAINERS | {
     *("text", "arguments", "args", "input", "response", "result", "output", _REST)
@@ -37,12 +38,15 @@ _is_label: Final = re.compile(r"[\w.:/-]{1,128}", re.ASCII).fullmatch
 
 
 def _is_conversation(node: Any) -> bool:
-    if type(node) not in (list, tuple) or not 0 < len(node) <= MAX_PARTS:
+    if type(node) not in _LISTS or not 0 < len(node) <= MAX_PARTS:
         return False
     for item in node:
         if type(item) is not dict:
             return False
-    return str(node[0].get("type"))[:32] in _TYPES or str(node[0].get("role"))[:32] in words.ROLES
+    kind, role = node[0].get("type"), node[0].get("role")
+    return (isinstance(kind, str) and kind in _TYPES) or (
+        isinstance(role, str) and role in words.ROLES
+    )
 
 
 class MessageShaper:

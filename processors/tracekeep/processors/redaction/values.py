@@ -118,7 +118,7 @@ class ValueRedactor:
     def _screen_all(self, value: Any, depth: int) -> Any:
         if isinstance(value, str):
             return self._screen(value)
-        if depth < MAX_KEPT_DEPTH and isinstance(value, list | tuple):
+        if depth < MAX_KEPT_DEPTH and isinstance(value, (list, tuple)):
             return tuple([self._screen_all(item, depth + 1) for item in value])
         if depth < MAX_KEPT_DEPTH and isinstance(value, dict):
             return {
@@ -142,7 +142,7 @@ class ValueRedactor:
 
 def _is_short_list_of_text(value: Any) -> bool:
     return (
-        isinstance(value, list | tuple)
+        isinstance(value, (list, tuple))
         and len(value) <= 128
         and all(isinstance(item, str) for item in value)
     )

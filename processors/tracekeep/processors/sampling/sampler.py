@@ -1,18 +1,18 @@
 """The tail sampler: holds spans by trace, decides, and remembers its verdicts for late spans."""
 
-import heapq
 from collections.abc import Callable
-from itertools import count
 from typing import Any, Final, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
 from tracekeep.conventions.enums import Interruption, PartialReason
 from tracekeep.processors.classify.facts import FAILURE, LLM, MODEL_CALLS, UNFINISHED, Profile
+from tracekeep.processors.classify.usage import count_once
 from tracekeep.processors.config.sampling import NON_LLM, ROUTINE
 from tracekeep.processors.sampling import threshold
 from tracekeep.processors.sampling.recent import Recent
 from tracekeep.processors.sampling.rules import Rules
+from tracekeep.processors.sampling.timetable import Timetable
 from tracekeep.processors.sampling.trace import Id, Memory, Release, Seen, Trace, Verdict
 from tracekeep.processors.totals import Totals
 
@@ -62,19 +62,20 @@ class Sampler:
         # Apart, so that a flood of routine traces cannot push out the memory of a failed one.
         self._kept: Recent[Id, Memory] = Recent(REMEMBERED_TRACES)
         self._others: Recent[Id, Memory] = Recent(REMEMBERED_TRACES)
-        self._settling: list[tuple[float, int, Trace]] = []
+        self._settling: Timetable[Trace] = Timetable()
         self._ready: list[Trace] = []
-        self._order = count()
         self._next_sweep = float("-inf")
 
     def trace(self, trace_id: Id, now: float) -> Trace:
         trace = self.traces.get(trace_id)
         if trace is None:
             earlier = self._kept.get(trace_id) or self._others.get(trace_id)
-            trace = self.traces[trace_id] = Trace(trace_id, earlier)
-            trace.is_streaming = earlier is not None and self._is_must_keep(earlier.verdict)
-            trace.other_bytes = _TRACE_BYTES
+            trace = self.traces[trace_id] = Trace(trace_id, earlier, now, _TRACE_BYTES)
             self.bytes += _TRACE_BYTES
+            if earlier is not None:
+                trace.verdict, trace.classes = earlier.verdict, earlier.classes
+                trace.partial = earlier.partial
+                trace.is_streaming = self._is_must_keep(earlier.verdict)
         trace.last_seen = now
         return trace
 
@@ -134,13 +135,12 @@ class Sampler:
     def tick(self, now: float) -> None:
         """Decides the traces whose time has come, then as many as memory requires."""
         self.finish_ready(now)
-        settling, wait = self._settling, self.limits.root_wait
-        while settling and settling[0][0] + wait <= now:
-            since, _, trace = heapq.heappop(settling)
-            if trace.last_seen > since:
-                heapq.heappush(settling, (trace.last_seen, next(self._order), trace))
-            else:
-                self._finish_if_whole(trace, now)
+        for since, traces in self._settling.take_until(now - self.limits.root_wait):
+            for trace in traces:
+                if trace.last_seen > since:
+                    self._settling.add(trace.last_seen, trace)
+                else:
+                    self._finish_if_whole(trace, now)
         if now >= self._next_sweep:
             self._next_sweep = now + min(self.limits.max_wait / 20, 5.0)
             cutoff = now - self.limits.max_wait
@@ -154,9 +154,9 @@ class Sampler:
     def flush(self, now: float) -> None:
         """Decides the finished traces without waiting for stragglers. Open ones stay undecided."""
         self.finish_ready(now)
-        settling, self._settling = sorted(self._settling), []
-        for _, _, trace in settling:
-            self._finish_if_whole(trace, now)
+        for _, traces in self._settling.take_until(float("inf")):
+            for trace in traces:
+                self._finish_if_whole(trace, now)
 
     def close(self, now: float) -> None:
         self.flush(now)
@@ -247,7 +247,9 @@ class Sampler:
                 Release(verdict, spans, must_keep, trace.partial, trace.first_failure, trace.notes)
             )
         else:
-            self._totals.sampled_out += sum([not span.is_open for span in spans])
+            self._totals.sampled_out += len(spans) - (
+                sum(s.is_open for s in spans) if trace.open else 0
+            )
         self.bytes -= trace.held_bytes
         trace.held, trace.held_bytes = [], 0
         if trace.metered and trace.id in self.traces:
@@ -267,7 +269,7 @@ class Sampler:
         if trace.earlier or (trace.was_announced and trace.classes & LLM):
             self._ready.append(trace)
         else:
-            heapq.heappush(self._settling, (trace.last_seen, next(self._order), trace))
+            self._settling.add(trace.last_seen, trace)
 
     def finish_ready(self, now: float) -> None:
         """Decides the traces that need wait for nothing."""
@@ -297,10 +299,10 @@ class Sampler:
             totals.traces[verdict.rule, verdict.keep] += 1
         had_usage = earlier is not None and earlier.has_usage
         if trace.metered:
-            for span, usage in trace.counted_usage():
-                # A late parent repeats tokens that were counted before it came.
-                if not had_usage or span.profile.kind in MODEL_CALLS:
-                    totals.add_usage(span.profile, usage)
+            counted = count_once(trace.metered, trace.parents)
+            if had_usage:  # a late parent repeats tokens that were counted before it came
+                counted = [each for each in counted if each[0].profile.kind in MODEL_CALLS]
+            totals.add_usage(counted)
         has_usage = had_usage or bool(trace.metered)
         self.remember(trace.id, Memory(verdict, trace.classes, has_usage, trace.partial))
 

@@ -50,6 +50,7 @@ def upstream(trace_state: str, trace_id: bytes) -> tuple[int | None, int | None]
     return (threshold, randomness) if randomness >= threshold else (None, explicit)
 
 
+@lru_cache(maxsize=1024)
 def _threshold_field(threshold: int) -> str:
     return "th:" + (f"{threshold:014x}".rstrip("0") or "0")
 

@@ -75,39 +75,35 @@ class Release(Struct):
     notes: dict[Id, Profile] | None
 
 
-class Trace:
-    __slots__ = (
-        *("id", "held", "held_bytes", "other_bytes", "open", "parents", "metered", "classes"),
-        *("has_root", "has_local_root", "was_announced", "last_seen", "is_settling", "earlier"),
-        *("verdict", "is_streaming", "partial", "first_failure", "notes", "throttled"),
-        *("trace_state", "session", "bits", "group", "start", "end", "_counted"),
-    )
-
-    def __init__(self, trace_id: Id, earlier: Memory | None) -> None:
-        self.id = trace_id
-        self.earlier = earlier
-        self.held: list[Seen] = []
-        self.held_bytes = 0
-        self.other_bytes = 0
-        self.open: dict[Id, tuple[Any, int, bool]] = {}  # payload, size, is it a local root
-        self.parents: dict[Id, Id | None] = {}
-        self.metered: list[Seen] = []
-        self.classes: int = earlier.classes if earlier else 0
-        self.has_root = self.has_local_root = self.was_announced = self.is_settling = False
-        self.last_seen = 0.0
-        self.verdict: Verdict | None = earlier.verdict if earlier else None
-        self.is_streaming = False
-        self.partial: PartialReason | None = earlier.partial if earlier else None
-        self.first_failure: Failure | None = None
-        self.notes: dict[Id, Profile] | None = None
-        self.throttled: list[Seen] | None = None
-        self.trace_state = ""
-        self.session: str | None = None
-        self.bits = 0
-        self.group: dict[str, str] | None = None
-        self.start = 2**64
-        self.end = 0
-        self._counted: tuple[int, list[tuple[Seen, Usage]]] | None = None
+class Trace(Struct, eq=False, gc=False):
+    id: Id
+    earlier: Memory | None = None
+    last_seen: float = 0.0
+    other_bytes: int = 0
+    held: list[Seen] = []
+    held_bytes: int = 0
+    # Each one's payload and size, and whether it is a local root.
+    open: dict[Id, tuple[Any, int, bool]] = {}
+    parents: dict[Id, Id | None] = {}
+    metered: list[Seen] = []
+    classes: int = 0
+    has_root: bool = False
+    has_local_root: bool = False
+    was_announced: bool = False
+    is_settling: bool = False
+    verdict: Verdict | None = None
+    is_streaming: bool = False
+    partial: PartialReason | None = None
+    first_failure: Failure | None = None
+    notes: dict[Id, Profile] | None = None
+    throttled: list[Seen] | None = None
+    trace_state: str = ""
+    session: str | None = None
+    bits: int = 0
+    group: dict[str, str] | None = None
+    start: int = 2**64
+    end: int = 0
+    _counted: tuple[int, list[tuple[Seen, Usage]]] | None = None
 
     def take_trace_state(self, trace_state: str) -> None:
         """The first span that an upstream sampler marked speaks for the trace."""

@@ -34,6 +34,9 @@ _TRACE_ID, _SPAN_ID, _IS_REMOTE, _FLAGS = range(4)
 _SAMPLED: Final = 1
 _ERROR: Final = StatusCode.ERROR
 
+# A span with its attributes, its rough size, and whether we saw it start.
+_Ended = tuple[Any, dict[str, Any], int, bool]
+
 
 class Inbox:
     """Any thread may add to it, a finalizer too. One at a time may `sort` it."""
@@ -49,8 +52,7 @@ class Inbox:
         self._attention_bytes = attention_bytes
         self._starting: dict[int, Any] = {}
         self._recent: Any = None
-        # Each span with its attributes, its rough size, and its live self if we saw that start.
-        self._ended: deque[tuple[Any, dict[str, Any], int, Any]] = deque()
+        self._ended: deque[_Ended] = deque()
         self._notes: deque[tuple[int, int, Profile]] = deque()
 
     def started(self, span: Any) -> None:
@@ -71,7 +73,7 @@ class Inbox:
                 else:
                     values = attributes._dict
                 size = sum(map(length_hint, values.values()), _SPAN_BYTES)
-                self._ended.append((span, values, size, self._starting.get(span_id)))
+                self._ended.append((span, values, size, span_id in self._starting))
                 self.bytes += size
             elif not self.is_open:
                 self._pipeline.totals.lost("", "traces", "shutdown", False, 1)
@@ -119,51 +121,73 @@ class Inbox:
             trace = sampler.trace(context[_TRACE_ID], now)
             sampler.started(trace, span_id, span, size, parent is None or parent[_IS_REMOTE])
 
-    def _sort_ended(self, batch: list[tuple[Any, dict[str, Any], int, Any]], now: float) -> None:
+    def _sort_ended(self, batch: list[_Ended], now: float) -> None:
         sampler, classifier = self._pipeline.sampler, self._pipeline.classifier
-        rules = sampler.rules
-        layouts, quiet = classifier.look_over([item[1] for item in batch])
-        # Only spans that will be held need their exact size.
-        roots = [item[0] for item in batch if not item[0]._parent or item[0]._parent[_IS_REMOTE]]
-        ending = () if self._starting else {span._context[_TRACE_ID] for span in roots}
-        trace, taken = None, 0
-        for layout, (span, attributes, size, live) in zip(layouts, batch, strict=True):
-            context, parent, status = span._context, span._parent, span._status
-            trace_id = context[_TRACE_ID]
-            if trace is None or trace.id != trace_id:
-                trace = sampler.trace(trace_id, now)
+        rules, last_id = sampler.rules, None
+        glanced, are_quiet, ending = self._glance(batch)
+        for seen, (span, attributes, _, live) in zip(glanced, batch, strict=True):
+            context, status = span._context, span._status
+            if context[_TRACE_ID] != last_id:
+                last_id = context[_TRACE_ID]
+                trace = sampler.trace(last_id, now)
                 trace.take_trace_state(header_of(context))
-            parent_id, is_local_root = (None, True) if parent is None else parent[_SPAN_ID:_FLAGS]
-            seen = Seen(
-                span,
-                size,
-                context[_SPAN_ID],
-                parent_id,
-                is_local_root,
-                span._start_time,
-                span._end_time,
-            )
-            taken += size
+                will_be_held = last_id not in ending or trace.open
             try:
-                error = (status.description or "") if status._status_code is _ERROR else None
-                events = events_of(span) if getattr(span._events, "_dq", span._events) else ()
-                seen.profile = classifier.span(layout, span._name, attributes, error, events, quiet)
-                if layout.has_usage:
-                    seen.usage = classifier.usage(layout, attributes)
-                if trace_id not in ending or trace.open or events or not seen.profile.classes:
+                has_events = getattr(span._events, "_dq", span._events)
+                if not are_quiet or has_events or status._status_code is _ERROR:
+                    error = (status.description or "") if status._status_code is _ERROR else None
+                    seen.profile = classifier.span(
+                        classifier.layout(attributes),
+                        span._name,
+                        attributes,
+                        error,
+                        events_of(span) if has_events else (),
+                    )
+                if will_be_held or has_events or not seen.profile.classes:
                     seen.size = _exact_size(span, attributes)
                 if rules.watch_spans:
                     origin = origin_of(span._resource, span._instrumentation_scope)
                     rules.watch(
-                        trace, seen, span._name, status.status_code.value, attributes, origin
+                        trace, seen, span._name, status._status_code._value_, attributes, origin
                     )
             except Exception as fault:
                 warn_of_fault("classifying a span", fault)
                 sampler.keep(trace, "unclassified")  # it might be the one that matters
-            if live is not None:
+            if live:
                 trace.was_announced = True
             sampler.ended(trace, seen)
+
+    def _glance(self, batch: list[_Ended]) -> tuple[list[Seen], bool, set[int]]:
+        """The spans, whether all their payloads can be passed over, and the traces that end."""
+        classifier = self._pipeline.classifier
+        layout, glance, usage_at = classifier.layout, classifier.glance, classifier.usage_at
+        to_search: list[Any] = []
+        glanced, ending, taken, are_read = [], set(), 0, True
+        for span, attributes, size, _ in batch:
+            context, parent = span._context, span._parent
+            is_local_root = parent is None or parent[_IS_REMOTE]
+            seen = Seen(
+                span,
+                size,
+                context[_SPAN_ID],
+                parent and parent[_SPAN_ID],
+                is_local_root,
+                span._start_time,
+                span._end_time,
+            )
+            glanced.append(seen)
+            taken += size
+            if is_local_root and not self._starting:
+                ending.add(context[_TRACE_ID])
+            try:
+                places = layout(attributes).places
+                seen.profile = glance(places, span._name, attributes, to_search)
+                if places.has_usage:
+                    seen.usage = usage_at(places, attributes)
+            except Exception:  # the closer look meets the same fault, and keeps that trace
+                are_read = False
         self.bytes -= taken
+        return glanced, are_read and classifier.are_quiet(to_search), ending
 
 
 def _exact_size(span: Any, attributes: dict[str, Any]) -> int:
