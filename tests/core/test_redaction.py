@@ -171,6 +171,32 @@ def test_a_name_that_is_free_text_keeps_its_first_word(name):
     assert DEFAULT.name(name) == f"search {digest(name)}"
 
 
+@pytest.mark.parametrize(
+    ("name", "word"),
+    [
+        ("Diabetes medication for my mother", ""),
+        ("lookup Jane Doe", "lookup "),
+        ("retrieve: HIV test results", "retrieve: "),
+        ("rag.answer what ails my mother", "rag.answer "),
+    ],
+)
+def test_only_an_operation_is_left_of_a_name_that_holds_a_value(name, word):
+    assert DEFAULT.name(name) == DEFAULT.name(DEFAULT.name(name)) == word + digest(name)
+
+
+def test_a_bare_name_is_a_tool_s_only_beside_the_key_that_says_so():
+    [of_tool, of_person] = processed(
+        span({"name": "get_rows", "mcp_data": "null"}), root({"name": "jane"})
+    )
+    assert of_tool.attributes["gen_ai.tool.name"] == "get_rows"
+    assert "jane" not in repr(of_person)
+
+
+def test_randomness_that_looks_like_a_card_number_keeps_its_threshold():
+    [out] = processed(root(trace_state="ot=th:2;rv:30569309025904"))
+    assert out.trace_state == "ot=th:2;rv:30569309025904"
+
+
 def test_a_name_may_repeat_a_value_that_leaves_anyway():
     agent = "Senior Market Research Analyst 2"
     [out] = processed(root({"gen_ai.agent.name": agent}, name=f"invoke_agent {agent}"))

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from support.core import CANARY, CHAT, Run, root, span, weight_of
+from support.core import CANARY, CHAT, ORIGIN, Run, root, span, weight_of
+from tracekeep.processors.model import LogRecord
 from tracekeep.processors.sampling.threshold import stamped, threshold_for
 
 HIGH, LOW = "ot=rv:ffffffffffffff", "ot=rv:00000000000001"
@@ -50,6 +51,23 @@ def test_a_routine_trace_waits_for_quiet_after_its_root():
     run = Run().send(root(trace_state=HIGH)).wait(8).send(span(CHAT)).wait(8)
     assert run.out == []
     assert len(run.wait(3).out) == 2
+
+
+def test_an_agent_that_outlives_its_request_is_waited_for_but_not_for_ever():
+    run = Run({"sampling": {"routine_rate": 0}})
+    for trace in (1, 2):
+        run.send(root({}, trace=trace), span(CHAT, trace=trace, parent=2))
+    assert len(run.wait(15).wait(15).send(span(CHAT, id=2, status=2)).out) == 3
+    assert run.wait(35).totals.sampled_out == 2
+
+
+def test_an_error_log_counts_as_a_failure_only_if_its_trace_comes():
+    run = Run()
+    for trace in (1, 2):
+        record = LogRecord(ORIGIN, 1, 1, "x", {}, severity=17, trace_id=trace.to_bytes(16))
+        run.pipeline.accept_log(record, 0)
+    run.send(root(trace=1)).close()
+    assert run.totals.value("tracekeep.failures") == run.totals.value("tracekeep.traces") == 1
 
 
 def test_a_late_span_follows_the_verdict_at_the_same_weight():

@@ -125,6 +125,15 @@ def test_a_dead_destination_holds_up_no_other_and_its_successor_gets_its_spans(t
     assert attributes_of(arrived)["tracekeep.sampling.rule"] == "failure"
 
 
+def test_must_keep_spans_outlast_a_backend_that_denies_our_credentials(tmp_path):
+    with Backend() as backend, Gateway(tmp_path, backend) as gateway:
+        backend.status = 401
+        gateway.send(root(status=2))
+        eventually(lambda: "401" in gateway.log.read_text())
+        backend.status = 200
+        assert len(eventually(lambda: backend.spans, 30)) == 1
+
+
 def test_an_outbox_from_a_later_release_is_refused_and_left_alone(tmp_path):
     Outbox(tmp_path, 2**20, print).close()
     with closing(sqlite3.connect(tmp_path / "outbox.sqlite")) as database:

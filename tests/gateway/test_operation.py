@@ -3,7 +3,7 @@ import signal
 
 from support.backend import Backend, attributes_of, eventually
 from support.core import CANARY, CHAT, root, span, tool, weight_of
-from support.gateway import Gateway
+from support.gateway import Gateway, encoded
 
 
 def test_a_reload_in_mid_trace_loses_nothing_and_a_bad_file_keeps_the_old_rules(tmp_path):
@@ -69,3 +69,9 @@ def test_under_overload_memory_is_capped_and_what_matters_is_kept(tmp_path):
         gateway.send(root(tool("refund_payment"), trace=9999))
         assert gateway.metric("tracekeep_early_verdicts_total") > 2000
     assert len(backend.spans) == 31
+
+
+def test_langfuse_s_path_is_served(tmp_path):
+    with Backend() as backend, Gateway(tmp_path, backend) as gateway:
+        assert gateway.post(encoded(root(status=2)), base="/api/public/otel").status == 200
+        assert len(eventually(lambda: backend.spans)) == 1

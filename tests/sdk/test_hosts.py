@@ -9,7 +9,7 @@ from contextlib import suppress
 
 import pytest
 
-from support.backend import Backend, eventually, free_port
+from support.backend import Backend, attributes_of, eventually, free_port
 from support.commands import BIN, python
 
 APPLICATION = """
@@ -42,6 +42,20 @@ def pointing_at(backend):
         "OTEL_EXPORTER_OTLP_ENDPOINT": backend.endpoint,
         "OTEL_EXPORTER_OTLP_PROTOCOL": backend.protocol,
     }
+
+
+def test_a_child_forked_inside_a_span_decides_its_part_of_the_trace():
+    source = """
+import multiprocessing
+with tracer.start_as_current_span("parent"):
+    process = multiprocessing.get_context("fork").Process(target=work, args=("child", False))
+    process.start()
+    process.join()
+"""
+    with Backend() as backend:
+        python(APPLICATION.replace('rate": 0', 'rate": 1') + source, env=pointing_at(backend))
+    rules = {each.name: attributes_of(each)["tracekeep.sampling.rule"] for each in backend.spans}
+    assert rules == {"child": "routine", "parent": "non_llm"}
 
 
 @both_protocols

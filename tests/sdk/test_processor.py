@@ -18,6 +18,7 @@ from support.backend import Backend, attributes_of, eventually
 from support.core import CANARY, CHAT, digest, tool
 from tracekeep.processors.classify.classifier import Classifier
 from tracekeep.processors.redaction.digest import Digester
+from tracekeep.processors.sdk.spans import attach_private
 
 PARTIAL = "tracekeep.sampling.partial_reason"
 
@@ -144,6 +145,28 @@ def test_overload_sheds_routine_traces_keeps_what_matters_and_passes():
         app.trace(fails=True)
         assert [PARTIAL in span.attributes for span in app.exported()] == [False, False]
         assert app.totals.early_verdicts == early
+
+
+def test_a_write_that_hangs_after_its_root_ended_is_kept():
+    with App() as app:
+        with app.run():
+            app.tracer.start_span("refund", attributes=tool("refund_payment"))
+        app.skip(1000)
+        eventually(lambda: len(app.exported()) == 2)
+        assert {span.attributes["tracekeep.sampling.rule"] for span in app.exported()} == {"write"}
+
+
+def test_a_result_that_cannot_be_compared_does_not_lose_its_span():
+    class Frame:
+        def __eq__(self, _):
+            raise ValueError("ambiguous")
+
+        __hash__ = None
+
+    with App() as app:
+        with app.tracer.start_as_current_span("x", attributes=tool("update_rows")) as span:
+            attach_private(span, "gen_ai.tool.call.result", Frame())
+        assert len(app.exported()) == 1
 
 
 def test_ending_a_huge_span_reads_none_of_it_on_the_caller_s_thread(monkeypatch):

@@ -68,8 +68,8 @@ class Gateway:
             body, timeout=60, **options
         )
 
-    def post(self, body, signal="traces", headers=None, **options):
-        url = f"http://127.0.0.1:{self.http}/v1/{signal}"
+    def post(self, body, signal="traces", headers=None, base="", **options):
+        url = f"http://127.0.0.1:{self.http}{base}/v1/{signal}"
         return self._pool.request(
             "POST", url, body=body, headers=PROTOBUF | (headers or {}), **options
         )

@@ -34,7 +34,9 @@ class Dispatch:
         for name in self.outbox.readdress(labels, own=("store", "vault")):
             logger.warning("the outbox holds data for %s; name an exporter so to deliver it", name)
         self._couriers = {
-            lane: Courier(*lane, route.sender, OutboxQueue(self.outbox, lane), totals)
+            lane: Courier(
+                *lane, route.sender, OutboxQueue(self.outbox, lane), totals, outlasts_denial=True
+            )
             for lane, route in routes.items()
         }
         self._saving = threading.Lock()

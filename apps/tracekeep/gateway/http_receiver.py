@@ -29,6 +29,7 @@ from tracekeep.processors.errors import ConfigError
 
 _JSON: Final = "application/json"
 _PROTOBUF: Final = "application/x-protobuf"
+_LANGFUSE_BASE: Final = "/api/public/otel"  # its SDK adds this to any address
 _READ_SECONDS: Final = 60
 _THREADS: Final = 4
 _SMALL_BYTES: Final = 2**20
@@ -48,7 +49,9 @@ class HttpReceiver:
         self._pool = ThreadPoolExecutor(_THREADS, "http")
         app = web.Application()
         app.add_routes(
-            [web.post(f"/v1/{signal}", partial(self._export, signal)) for signal in SIGNALS]
+            web.post(f"{base}/v1/{signal}", partial(self._export, signal))
+            for base in ("", _LANGFUSE_BASE)
+            for signal in SIGNALS
         )
         app.add_routes([web.get("/healthz", self._health), web.get("/readyz", self._readiness)])
         app.add_routes([web.get("/metrics", self._scrape)])

@@ -79,6 +79,8 @@ class Vocabulary:
 
     privacy: dict[str, Privacy] = field(default_factory=dict)
     roles: dict[Role, list[str]] = field(default_factory=lambda: defaultdict(list))
+    # Keys too plain to have a role, except on a span that also has the first key.
+    roles_beside: list[tuple[str, Role, str]] = field(default_factory=list)
     kinds: dict[str, dict[str, StepKind]] = field(default_factory=dict)
     implied_kinds: dict[str, StepKind] = field(default_factory=dict)
     marks: list[Mark] = field(default_factory=list)
@@ -89,6 +91,8 @@ class Vocabulary:
             self.privacy |= dict.fromkeys(_expand(keys), Privacy(privacy))
         for role, keys in table.pop("roles", {}).items():
             self.roles[Role(role)] += _expand(keys)
+        for anchor, roles in table.pop("roles_beside", {}).items():
+            self.roles_beside += [(anchor, Role(role), key) for role, key in roles.items()]
         for key, kinds in table.pop("kinds", {}).items():
             by_value = {value: StepKind(kind) for kind in kinds for value in kinds[kind].split()}
             self.kinds[key] = by_value

@@ -25,6 +25,12 @@ READING_VERBS: Final = _words("""
     browse calculate check count describe estimate fetch find get inspect is list load look lookup
     preview query read retrieve search show summarise summarize validate verify view
 """)
+# Beside those verbs, what a span's name may begin with when the rest is free text.
+OPERATION_WORDS: Final = _words("""
+    agent answer ask call calling chain completion embed embedding evaluate function generate
+    generation guardrail handoff invoke llm mcp message plan process prompt question request
+    response retrieval run running select span step task tool user workflow
+""")
 CONJUNCTIONS: Final = _words("and or then")
 
 # `transfer_to_billing` passes control to an agent; these words make it something else.

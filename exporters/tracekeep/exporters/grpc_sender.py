@@ -13,6 +13,7 @@ from tracekeep.exporters.framing import GRPC_SERVICES, rejected_count
 from tracekeep.exporters.senders import OtlpSender
 from tracekeep.processors.config.exporters import Exporter, Signal
 from tracekeep.processors.delivery.sender import (
+    DeniedError,
     RefusedError,
     SendError,
     TooLargeError,
@@ -83,7 +84,8 @@ def _send_error(error: Any) -> SendError:
         details = (error.details() or "").lower()
         is_rate_limit = "rate" in details and "limit" in details
         return TryAgainError(cause) if is_rate_limit else TooLargeError(cause)
-    return RefusedError(cause)
+    is_denied = code in (_Code.UNAUTHENTICATED, _Code.PERMISSION_DENIED)
+    return DeniedError(cause) if is_denied else RefusedError(cause)
 
 
 def _retry_delay(trailers: dict[str, bytes]) -> float | None:

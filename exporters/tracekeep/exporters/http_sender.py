@@ -13,7 +13,12 @@ from tracekeep.exporters.framing import rejected_count
 from tracekeep.exporters.json_writing import request_as_json
 from tracekeep.exporters.senders import OtlpSender
 from tracekeep.processors.config.exporters import Exporter, Signal
-from tracekeep.processors.delivery.sender import RefusedError, TooLargeError, TryAgainError
+from tracekeep.processors.delivery.sender import (
+    DeniedError,
+    RefusedError,
+    TooLargeError,
+    TryAgainError,
+)
 from tracekeep.processors.errors import ConfigError
 
 _RETRYABLE: Final = frozenset({429, 502, 503, 504})
@@ -62,6 +67,8 @@ class HttpSender(OtlpSender):
         cause = f"HTTP status {response.status}"
         if response.status in _RETRYABLE:
             raise TryAgainError(cause, _retry_after(response))
+        if response.status in (401, 403, 404):
+            raise DeniedError(cause)
         if not 200 <= response.status < 300:
             raise TooLargeError(cause) if response.status == 413 else RefusedError(cause)
         if self._is_json:

@@ -133,11 +133,12 @@ class WireIntake:
     def _hold(self, origin: Origin, glanced: list[_Glanced], are_quiet: bool, now: float) -> int:
         sampler, held = self._sampler, len(glanced)
         watch_spans, last_id = sampler.rules.watch_spans, None
-        for seen, trace_id, trace_state, name, status, places, values in glanced:
-            if status is None or not are_quiet:
+        for seen, trace_id, trace_state, name, quiet_status, places, values in glanced:
+            status = quiet_status or 0
+            if quiet_status is None or not are_quiet:
                 try:
                     error, events = None, ()
-                    if status is None:
+                    if quiet_status is None:
                         status, error, events = _status_and_events(seen.payload[1])
                     attributes = places.by_key(values)
                     seen.profile = self._classifier.span(

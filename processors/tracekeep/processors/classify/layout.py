@@ -29,6 +29,7 @@ def _meaningful_keys() -> frozenset[str]:
     return frozenset({
         *(key for listed in known.roles.values() for key in listed),
         *(key for mark in known.marks for key in mark.when),
+        *(key for anchor, _, own in known.roles_beside for key in (anchor, own)),
         *known.kinds, *known.implied_kinds, *DECLARING_KEYS, keys.STEP_KIND,
     })  # fmt: skip
 
@@ -52,6 +53,8 @@ class Layout:
             role: [key for generic in known.roles[role] for key in found.get(generic, ())]
             for role in Role
         }
+        for anchor, role, key in known.roles_beside:
+            self.keys[role] += found.get(key, ()) if anchor in found else ()
         self.kind_keys = [key for key in (keys.STEP_KIND, *known.kinds) if key in found]
         self.implied_kind: StepKind | None = next(
             (kind for key, kind in known.implied_kinds.items() if key in found), None

@@ -213,4 +213,7 @@ def result_outcome(payload: Any) -> StepOutcome:
         if field is None:
             break
         node = parsed(node[field])
-    return StepOutcome.EMPTY if node in (None, "", "null", [], (), {}) else StepOutcome.OK
+    # Comparing anything else, such as an array, may raise.
+    is_plain = isinstance(node, str | list | tuple | dict | None)
+    is_empty = is_plain and node in (None, "", "null", [], (), {})
+    return StepOutcome.EMPTY if is_empty else StepOutcome.OK

@@ -6,6 +6,7 @@ from typing import Final
 
 from tracekeep.processors.delivery.queue import Queue
 from tracekeep.processors.delivery.sender import (
+    DeniedError,
     Parcel,
     RefusedError,
     Sender,
@@ -30,8 +31,17 @@ _jitter: Final = random.SystemRandom()
 
 class Courier:
     def __init__(
-        self, name: str, signal: str, sender: Sender, queue: Queue, totals: Totals
+        self,
+        name: str,
+        signal: str,
+        sender: Sender,
+        queue: Queue,
+        totals: Totals,
+        *,
+        outlasts_denial: bool = False,
     ) -> None:
+        """With `outlasts_denial`, must-keep parcels wait until someone mends the credentials."""
+        self._outlasts_denial = outlasts_denial
         self.name = name
         self.signal = signal
         self.sender = sender
@@ -120,6 +130,9 @@ class Courier:
         try:
             rejected = self.sender.send(batch)
         except (TooLargeError, RefusedError) as error:
+            is_vital = self._outlasts_denial and any(parcel.must_keep for parcel in batch)
+            if is_vital and isinstance(error, DeniedError):
+                raise TryAgainError(str(error), _LONGEST_WAIT) from None
             self._isolate(batch, error)
         except TryAgainError:
             raise

@@ -40,6 +40,10 @@ class RefusedError(SendError):
     pass
 
 
+class DeniedError(RefusedError):
+    """The fault is in our credentials or the address, not in the data."""
+
+
 class Sender(Protocol):
     def pack(self, records: Sequence[Any]) -> list[Parcel]:
         """Each parcel is at most `MAX_BATCH_BYTES`."""

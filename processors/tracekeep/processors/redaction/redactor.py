@@ -26,6 +26,8 @@ MAX_RECORD_BYTES: Final = 2 * 2**20
 # Their attributes or body are one message of a conversation.
 _is_message_event: Final = re.compile(r"gen_ai\.(choice|[a-z]+\.message)").fullmatch
 _is_trace_state_entry: Final = re.compile(r"[a-z0-9][a-z0-9_*/@-]{0,255}=[!-~]{1,256}").fullmatch
+# Its randomness may happen to look like a card number.
+_is_sampling_entry: Final = re.compile(r"ot=(?:;?(?:th|rv):[0-9a-f]{1,14}){1,2}").fullmatch
 _NAMING_KEYS: Final = (
     *(key for role in (Role.MODEL, Role.TOOL) for key in vocabulary().roles[role]),
     *("gen_ai.agent.name", "gen_ai.workflow.name", "gen_ai.agent.id", "gen_ai.data_source.id"),
@@ -183,5 +185,6 @@ class Redactor:
         return ",".join(
             entry
             for entry in entries
-            if _is_trace_state_entry(entry) and self.screen(entry) == entry
+            if _is_sampling_entry(entry)
+            or (_is_trace_state_entry(entry) and self.screen(entry) == entry)
         )

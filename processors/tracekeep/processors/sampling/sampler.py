@@ -22,6 +22,8 @@ REMEMBERED_TRACES: Final = 100_000
 _TRACE_BYTES: Final = 900
 _SPAN_BYTES: Final = 300
 _WORTH_SHRINKING: Final = 4096
+# Not for ever, as some libraries never send the span of a cancelled stream.
+_WAITS_FOR_A_PARENT: Final = 6
 _CURED: Final = Profile(interruption=Interruption.RETRIED)
 
 
@@ -139,6 +141,8 @@ class Sampler:
             for trace in traces:
                 if trace.last_seen > since:
                     self._settling.add(trace.last_seen, trace)
+                elif self._awaits_a_parent(trace, now):
+                    self._settling.add(now, trace)
                 else:
                     self._finish_if_whole(trace, now)
         if now >= self._next_sweep:
@@ -163,6 +167,16 @@ class Sampler:
         for trace in list(self.traces.values()):
             self._expire(trace, now)
 
+    def _awaits_a_parent(self, trace: Trace, now: float) -> bool:
+        """An agent can outlive the request that started it. Its steps then come before it does."""
+        limits, parents = self.limits, trace.parents
+        return (
+            not parents.keys() >= {*parents.values()} - {None}
+            and not (limits.local_root_finishes or self.rules.keeps_all or trace.verdict)
+            and bool(trace.classes & LLM)
+            and now < trace.last_seen + _WAITS_FOR_A_PARENT * limits.root_wait
+        )
+
     def _release_undecided(self, now: float) -> None:
         """When every trace is kept, a long run's spans need not wait for its end."""
         for trace in self.traces.values():
@@ -177,12 +191,18 @@ class Sampler:
     def _classify(self, trace: Trace, profile: Profile) -> None:
         if profile.failure and not trace.classes & FAILURE and not profile.throttled:
             trace.first_failure = profile.failure
-            self._totals.failures[profile.failure.type] += 1
+            self._count_failure(trace)
         trace.classes |= profile.classes
         if profile.classes & self.rules.kept_classes and (
             rule := self.rules.builtin(trace.classes)
         ):
             self.keep(trace, rule)
+
+    def _count_failure(self, trace: Trace) -> None:
+        """A log record may report the failure of a trace that never comes, and isn't counted."""
+        trace.has_uncounted_failure = not (trace.parents or trace.open or trace.earlier)
+        if trace.first_failure and not trace.has_uncounted_failure:
+            self._totals.failures[trace.first_failure.type] += 1
 
     def _note(self, trace: Trace, span_id: Id, profile: Profile) -> None:
         trace.notes = trace.notes or {}
@@ -297,6 +317,8 @@ class Sampler:
         self.bytes -= trace.other_bytes
         if earlier is None and (trace.parents or trace.open):
             totals.traces[verdict.rule, verdict.keep] += 1
+        if trace.has_uncounted_failure:
+            self._count_failure(trace)
         had_usage = earlier is not None and earlier.has_usage
         if trace.metered:
             counted = count_once(trace.metered, trace.parents)
@@ -308,10 +330,11 @@ class Sampler:
 
     def _expire(self, trace: Trace, now: float) -> None:
         """Decides a trace that may never finish, with its open spans as they stand."""
-        for payload, _, _ in trace.open.values():
-            if span := self._payloads.snapshot(payload):
-                trace.held.append(span)
-                trace.classes |= span.profile.classes & LLM
+        snapshots = [self._payloads.snapshot(payload) for payload, _, _ in trace.open.values()]
+        open_spans = [span for span in snapshots if span is not None]
+        for span in open_spans:
+            trace.held.append(span)
+            trace.classes |= span.profile.classes & LLM
         has_open_root = any(is_root for _, _, is_root in trace.open.values())
         had_root = trace.has_root or trace.earlier or _hangs_from_remote_parents(trace)
         if trace.classes & LLM and (has_open_root or not had_root):
@@ -319,6 +342,9 @@ class Sampler:
             self._classify(trace, Profile(classes=UNFINISHED))
         if trace.open:
             trace.partial = trace.partial or PartialReason.OPEN_SPANS
+        for span in open_spans:  # a write that hangs is still a write
+            if span.profile.classes & ~trace.classes:
+                self._classify(trace, span.profile)
         self._finish(trace, now)
 
     def _relieve(self, now: float) -> None:

@@ -64,7 +64,7 @@ def stamped(trace_state: str, trace_id: bytes, threshold: int, randomness: int) 
     for entry in trace_state.split(","):
         if entry.startswith("ot="):
             fields = [field for field in entry[3:].split(";") if not field.startswith("th:")]
-        else:
+        elif entry:
             others.append(entry)
     earlier_threshold, earlier_randomness = upstream(trace_state, trace_id)
     if earlier_randomness is None:

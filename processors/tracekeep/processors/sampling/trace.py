@@ -95,6 +95,7 @@ class Trace(Struct, eq=False, gc=False):
     is_streaming: bool = False
     partial: PartialReason | None = None
     first_failure: Failure | None = None
+    has_uncounted_failure: bool = False
     notes: dict[Id, Profile] | None = None
     throttled: list[Seen] | None = None
     trace_state: str = ""

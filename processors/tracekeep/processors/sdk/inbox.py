@@ -47,6 +47,8 @@ class Inbox:
         """`attend` is called once `attention_bytes` are waiting, if possible as a trace ends."""
         self.is_open = True
         self.bytes = 0
+        # In a forked child, the spans that were open at the fork. They end in the parent.
+        self.inherited: set[Any] = set()
         self._pipeline = pipeline
         self._attend = attend
         self._attention_bytes = attention_bytes
@@ -89,6 +91,10 @@ class Inbox:
     def note(self, trace_id: int, span_id: int, profile: Profile) -> None:
         self._notes.append((trace_id, span_id, profile))
 
+    def open_span_ids(self) -> set[Any]:
+        traces = self._pipeline.sampler.traces.values()
+        return self.inherited.union(self._starting, *(trace.open for trace in traces))
+
     def take_recent(self) -> Any:
         span, self._recent = self._recent, None
         return span
@@ -119,7 +125,8 @@ class Inbox:
         if context[_FLAGS] & _SAMPLED:
             size = _SPAN_BYTES + size_of(plain(span._attributes).values())
             trace = sampler.trace(context[_TRACE_ID], now)
-            sampler.started(trace, span_id, span, size, parent is None or parent[_IS_REMOTE])
+            is_root = parent is None or parent[_IS_REMOTE] or parent[_SPAN_ID] in self.inherited
+            sampler.started(trace, span_id, span, size, is_root)
 
     def _sort_ended(self, batch: list[_Ended], now: float) -> None:
         sampler, classifier = self._pipeline.sampler, self._pipeline.classifier
@@ -165,12 +172,13 @@ class Inbox:
         glanced, ending, taken, are_read = [], set(), 0, True
         for span, attributes, size, _ in batch:
             context, parent = span._context, span._parent
-            is_local_root = parent is None or parent[_IS_REMOTE]
+            parent_id, is_remote = (None, True) if parent is None else parent[_SPAN_ID:_FLAGS]
+            is_local_root = is_remote or parent_id in self.inherited
             seen = Seen(
                 span,
                 size,
                 context[_SPAN_ID],
-                parent and parent[_SPAN_ID],
+                parent_id,
                 is_local_root,
                 span._start_time,
                 span._end_time,

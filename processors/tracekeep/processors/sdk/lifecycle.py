@@ -35,7 +35,7 @@ def routes_for(
     return [route_to(exporter_from_environment(signal), signal), *routes]
 
 
-def restart_after_fork(restart: Callable[[], None], flush: Callable[[int], bool]) -> None:
+def restart_after_fork(restart: Callable[[], None], flush: Callable[[int], object]) -> None:
     weak_restart = weakref.WeakMethod(restart)
 
     def in_child() -> None:
