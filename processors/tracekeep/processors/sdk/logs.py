@@ -23,9 +23,9 @@ try:
     from opentelemetry import logs as api
     from opentelemetry.sdk import logs as sdk
     from opentelemetry.sdk.logs import export
-except ImportError:  # before 1.46
+except ImportError:  # before 1.46; the dispatchers were not public then
     from opentelemetry import _logs as api  # type: ignore[no-redef]
-    from opentelemetry.sdk import _logs as sdk  # type: ignore[no-redef]
+    from opentelemetry.sdk._logs import _internal as sdk  # type: ignore[no-redef,attr-defined]
     from opentelemetry.sdk._logs import export  # type: ignore[no-redef]
 
 __all__ = ["LogRedactor", "api", "export", "readable", "sdk", "writable"]
