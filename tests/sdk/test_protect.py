@@ -134,6 +134,28 @@ with logfire.span("answer {question}", question=CANARY):
     assert "CANARY" not in done.stdout + done.stderr + backend.raw.decode("latin-1")
 
 
+@pytest.mark.parametrize("sampling", ["None", "logfire.SamplingOptions(tail=lambda _: 1)"])
+def test_logfire_exports_no_pending_span_of_a_run_that_is_sampled_out(sampling):
+    done = run(f"""
+import logfire
+from logfire.testing import TestExporter
+exporter = TestExporter()
+logfire.configure(
+    send_to_logfire=False,
+    console=False,
+    sampling={sampling},
+    additional_span_processors=[SimpleSpanProcessor(exporter)],
+)
+guard = protect(config={{"sampling": {{"routine_rate": 0}}}})
+tracer = trace.get_tracer("app")
+tracer.start_span("routine", attributes=CHAT).end()
+work(tracer)
+guard.force_flush()
+print([span.name for span in exporter.exported_spans])
+""")
+    assert done.stdout == "['chat']\n"
+
+
 def test_it_raises_when_it_cannot_protect():
     done = run("""
 for provider in (None, trace.NoOpTracerProvider()):

@@ -1,5 +1,6 @@
 """`protect()`: puts tracekeep in front of everything that a provider exports to."""
 
+from collections.abc import Callable
 from typing import Any, Final
 
 from opentelemetry import trace
@@ -16,10 +17,12 @@ from tracekeep.processors.redaction.digest import Digester
 from tracekeep.processors.redaction.redactor import Redactor
 from tracekeep.processors.sdk.log_guard import guard_logs
 from tracekeep.processors.sdk.logs import LogRedactor
+from tracekeep.processors.sdk.metric_guard import guard_metrics
 from tracekeep.processors.sdk.senders import ExporterSender, ProcessorSender
 from tracekeep.processors.sdk.span_processor import TracekeepProcessor, TrustedProcessor
 from tracekeep.processors.sdk.spans import SdkSpan
 from tracekeep.processors.sdk.stand_in import StandIn
+from tracekeep.processors.sdk.vendors import forgetters, switch_off_pending_spans
 
 _STOCK: Final = (BatchSpanProcessor, SimpleSpanProcessor)
 
@@ -31,10 +34,12 @@ class Guard(TracekeepProcessor):
         super().__init__(None, config, meter_provider=meter_provider)
         self.adopted: list[SpanProcessor] = []
         self._with_hooks: list[Any] = []
+        self._forgetters: list[Callable[[Any], None]] = []
         self._redactor = Redactor(self.config.redaction, Digester(self.key))
 
     def adopt(self, processor: Any) -> None:
         self.adopted.append(processor)
+        guard_metrics(self._redactor.attributes)
         if type(processor) in _STOCK and not vars(processor).keys() & {"on_start", "on_end"}:
             # Our queue takes the place of theirs, which is slower and drops when it is full.
             exporter = processor.span_exporter
@@ -42,6 +47,8 @@ class Guard(TracekeepProcessor):
                 type(exporter).__name__, ExporterSender(exporter, SdkSpan, processor.shutdown)
             )
         else:
+            switch_off_pending_spans(processor)
+            self._forgetters = [*self._forgetters, *forgetters(processor)]
             self._with_hooks = [*self._with_hooks, processor]
             route = Route(type(processor).__name__, ProcessorSender(processor, SdkSpan))
         self._worker.destinations.add(route)
@@ -54,6 +61,11 @@ class Guard(TracekeepProcessor):
     def _on_ending(self, span: Span) -> None:
         if self._with_hooks:
             self._call_hooks("_on_ending", span)
+            for forget in self._forgetters:
+                try:
+                    forget(StandIn(span, self._redactor.span))
+                except Exception as error:
+                    warn_of_fault("a vendor's clean-up", error)
 
     def _call_hooks(self, name: str, span: Span, **arguments: Any) -> None:
         stand_in = StandIn(span, self._redactor.span)
