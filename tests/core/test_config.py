@@ -227,3 +227,13 @@ def test_a_short_key_is_refused(monkeypatch):
     monkeypatch.setenv("TRACEKEEP_KEY", "short")
     with pytest.raises(ConfigError, match="32 or more"):
         keys.process_key(load_config())
+
+
+def test_a_version_that_yaml_would_shorten_is_refused(tmp_path):
+    rule = "sampling: {rules: [{name: a, rate: 1, when: {attributes: {version: %s}}}]}"
+    (file := tmp_path / "c.yaml").write_text(rule % "1.10")
+    with pytest.raises(ConfigError, match=r"c.yaml:1: .*version: YAML reads this as 1.1;"):
+        load_config(file)
+    for written, read in (("'1.10'", "1.10"), ("1.1", 1.1)):
+        file.write_text(rule % written)
+        assert load_config(file).sampling.rules[0].when.attributes["version"].equals == read

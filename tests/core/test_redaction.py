@@ -146,6 +146,23 @@ def test_what_passes_is_screened(text, secret, rule):
     assert DEFAULT.attributes({"url.full": out}) == {"url.full": out}
 
 
+@pytest.mark.parametrize(
+    "url",
+    [
+        f"http://shop/chat?question=hello {CANARY}",
+        f"https://me:pw@shop/chat?q={CANARY}",
+        f"/orders/ORD-1234?q={CANARY}",
+        f"GET /chat?q={CANARY} 200",
+    ],
+)
+def test_a_query_is_digested_whatever_stands_before_or_in_it(url):
+    screen = redactor(patterns={"order": r"ORD-\d+"}).screen
+    assert "CANARY" not in screen(url)
+    assert "pw" not in screen(url)
+    assert screen(screen(url)) == screen(url)
+    assert screen(url).endswith(" 200") == url.endswith(" 200")
+
+
 def test_a_marker_names_the_rule_and_not_the_secret():
     own = redactor(keep=["db.dsn"], patterns={"db-password": "hunter2"})
     [out] = own.attributes({"db.dsn": "pg/app/hunter2/x"}).values()

@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 
 from support import corpus
 from support.backend import REQUESTS, from_otlp_json
-from support.core import CANARY, root
+from support.core import CANARY, root, span
 from tracekeep.exporters.files import file_bytes, read_file
 from tracekeep.exporters.framing import MalformedError
 from tracekeep.exporters.json_reading import read_json
 from tracekeep.exporters.json_writing import write_json
 from tracekeep.exporters.protobuf import read_request, write_requests
+from tracekeep.processors.model import Event, LogRecord
 
 LINES = gzip.decompress(corpus.files("mcp-builtin")[0].read_bytes()).decode().splitlines()
 
@@ -153,3 +154,16 @@ def test_damaged_input_is_read_or_refused_and_never_crashes(data):
             assert isinstance(decode(damaged), dict | list)
         except MalformedError:
             continue
+
+
+def test_text_that_a_limit_cut_in_mid_character_is_mended():
+    cut = {"note": "ab@@"}
+    given = span(cut, status=2, status_message="ab@@", events=[Event("e", 1, cut)])
+    record = LogRecord(given.origin, 1, 1, "ab@@", cut)
+    [read], [logged] = (
+        read_request(signal, write_requests([each])[0].body.replace(b"@@", "€".encode()[:2]))
+        for signal, each in (("traces", given), ("logs", record))
+    )
+    mended = {"note": "ab\ufffd"}
+    assert read.attributes == read.events[0].attributes == logged.attributes == mended
+    assert read.status_message == logged.body == "ab\ufffd"

@@ -6,7 +6,7 @@ import pytest
 
 from support.backend import Backend, attributes_of
 from support.commands import BIN, python
-from support.core import CANARY
+from support.core import CANARY, digest
 
 PRELUDE = f"""
 import json, logging, sys
@@ -192,3 +192,20 @@ def test_zero_code_with_a_broken_config_exports_nothing_and_the_application_runs
         done = instrumented(backend, TRACEKEEP_CONFIG=str(tmp_path / "bad.yaml"))
     assert backend.raw == b""
     assert "did you mean 'sampling'" in done.stderr
+
+
+def test_spans_that_were_queued_before_protect_are_redacted_too():
+    source = f"""
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
+    from tracekeep.processors import protect
+
+    provider = TracerProvider()
+    for _ in range(2):
+        provider.add_span_processor(BatchSpanProcessor(ConsoleSpanExporter()))
+    provider.get_tracer("app").start_span("early", attributes={{"note": "{CANARY}"}}).end()
+    protect(provider)
+    """
+    printed = python(source).stdout
+    assert printed.count(digest(CANARY)) == 2
+    assert "CANARY" not in printed

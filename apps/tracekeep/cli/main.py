@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import sys
 from importlib import import_module
 from importlib.metadata import version
@@ -61,6 +62,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A trace may hold any script, and a redirected Windows console takes few.
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Another package's plug-in would be slow to import, and would see the config's secrets.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     logging.basicConfig(format="tracekeep: %(message)s")
     chosen = next((argument for argument in sys.argv[1:] if not argument.startswith("-")), None)
     try:

@@ -128,8 +128,8 @@ class Engine:
             now = self._clock()
             try:
                 yield now
-                if self._sampler.bytes > self._sampler.limits.held_bytes:
-                    self._sampler.tick(now)
+                # With each request, so that the next finds freed memory while it is still warm.
+                self._sampler.tick(now)
             finally:
                 self._publish()
 

@@ -1,12 +1,10 @@
 """Starts the gateway, keeps its time, and drains it when it is told to stop."""
 
-import ctypes
 import gc
 import os
 import signal
 import socket
 import ssl
-import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -15,6 +13,7 @@ from pathlib import Path
 from typing import Final
 from urllib.parse import urlsplit
 
+from tracekeep.gateway import memory
 from tracekeep.gateway.engine import Engine
 from tracekeep.gateway.prometheus import exposition
 from tracekeep.gateway.reloading import Reloader
@@ -26,6 +25,7 @@ from tracekeep.processors.notices import logger, warn_of_fault
 
 _TICK_SECONDS: Final = 0.2
 _TICKS_A_POLL: Final = 5
+_TICKS_A_TRIM: Final = 150
 _GRACE_SECONDS: Final = 3.0
 _DRAIN_SECONDS: Final = 20.0
 
@@ -41,7 +41,7 @@ def serve(
         return given.model_copy(update={"gateway": gateway, "store": store})
 
     _refuse_loops(config)
-    _tune_memory()
+    memory.tune()
     gateway, received = config.gateway, list[int]()
     tls = _tls_context(gateway.tls) if gateway.tls else None
     for name in ("SIGTERM", "SIGINT", "SIGHUP"):
@@ -82,19 +82,10 @@ def _keep_time(engine: Engine, reloader: Reloader, received: list[int]) -> None:
                 reloader.reload()
             elif ticks % _TICKS_A_POLL == 0:
                 reloader.poll()
+            if ticks % _TICKS_A_TRIM == 0:
+                memory.give_back()
         except Exception as error:
             warn_of_fault("deciding traces", error)
-
-
-def _tune_memory() -> None:
-    """Held spans are many, long-lived and free of cycles; requests are large and short-lived."""
-    gc.set_threshold(50_000, 20, 20)
-    if sys.platform == "linux":
-        with suppress(OSError, AttributeError):  # only glibc has these
-            mallopt = ctypes.CDLL(None).mallopt
-            mallopt(-8, 1)  # one arena, so that any thread can reuse what another freed
-            mallopt(-3, 16 * 2**20)  # no fresh pages from the kernel for each request
-            mallopt(-1, 32 * 2**20)  # nor any given back after each
 
 
 def _tls_context(tls: ServerTls) -> ssl.SSLContext:

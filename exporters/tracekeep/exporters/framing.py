@@ -55,28 +55,11 @@ _MESSAGES: Final = declare(
         "Resourced": "repeated bytes resource=1; repeated Scoped scopes=2; string schema_url=3",
         "Request": "repeated Resourced resources=1",
         "Rejection": "int64 count=1; string message=2",
-        "Pair": "bytes key=1; bytes value=2",
         "Response": "Rejection partial_success=1",
-        "Event": "fixed64 time=1; string name=2; repeated bytes attributes=3; uint32 dropped=4",
-        "Link": """bytes trace_id=1; bytes span_id=2; bytes trace_state=3;
-            repeated bytes attributes=4; uint32 dropped=5; fixed32 flags=6""",
-        "Status": "bytes message=2; int32 code=3",
-        "Span": """bytes trace_id=1; bytes span_id=2; bytes trace_state=3; bytes parent_id=4;
-            string name=5; int32 kind=6; fixed64 start=7; fixed64 end=8;
-            repeated bytes attributes=9; uint32 dropped_attributes=10; repeated Event events=11;
-            uint32 dropped_events=12; repeated Link links=13; uint32 dropped_links=14;
-            Status status=15; fixed32 flags=16""",
-        "LogRecord": """fixed64 time=1; int32 severity=2; string severity_text=3;
-            repeated bytes body=5; repeated bytes attributes=6; uint32 dropped_attributes=7;
-            fixed32 flags=8; bytes trace_id=9; bytes span_id=10; fixed64 observed_time=11;
-            string event_name=12""",
     },
 )
 Request: Final = _MESSAGES["Request"]
 Response: Final = _MESSAGES["Response"]
-PairMessage: Final = _MESSAGES["Pair"]
-SpanMessage: Final = _MESSAGES["Span"]
-LogMessage: Final = _MESSAGES["LogRecord"]
 
 
 def count_records(request: Any) -> int:

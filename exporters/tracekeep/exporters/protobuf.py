@@ -4,16 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Final
 
 from google.protobuf.message import DecodeError
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationScope, KeyValue
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, InstrumentationScope
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord as LogMessage
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
+from opentelemetry.proto.trace.v1.trace_pb2 import Span as SpanMessage
 
-from tracekeep.exporters.framing import (
-    LogMessage,
-    MalformedError,
-    PairMessage,
-    Request,
-    SpanMessage,
-)
+from tracekeep.exporters.framing import MalformedError, Request
+from tracekeep.exporters.mending import mended_log, mended_span, mended_value
 from tracekeep.processors.delivery.sender import MAX_BATCH_BYTES, Parcel
 from tracekeep.processors.memo import Memo
 from tracekeep.processors.model import Attributes, Event, Link, LogRecord, Origin, Span
@@ -39,40 +36,24 @@ def read_value(value: AnyValue) -> Any:
     return read_pairs(value.kvlist_value.values) if field == "kvlist_value" else None
 
 
-def read_pairs(pairs: Iterable[KeyValue]) -> dict[str, Any]:
-    return {pair.key: read_value(pair.value) for pair in pairs}
+def read_pairs(pairs: Any) -> dict[str, Any]:
+    # A slice, as iterating the container itself ends in a slow IndexError.
+    return {pair.key: (value := pair.value).string_value or read_value(value) for pair in pairs[:]}
+
+
+def _parsed(message: Any, mended: Callable[[bytes], bytes], encoded: bytes) -> Any:
+    try:
+        return message.FromString(encoded)
+    except DecodeError:
+        return message.FromString(mended(encoded))
 
 
 def decode_value(encoded: bytes) -> Any:
-    try:
-        return read_value(AnyValue.FromString(encoded))
-    except DecodeError:
-        if encoded[:1] != b"\x0a":
-            raise MalformedError("a value is malformed or nested too deeply") from None
-        # Go sends text that is not UTF-8, as when a limit cuts a character in two.
-        return _text(PairMessage.FromString(encoded).key)
+    return read_value(_parsed(AnyValue, mended_value, encoded))
 
 
-def _text(encoded: bytes) -> str:
-    return encoded.decode(errors="replace")
-
-
-def _read_pair(encoded: bytes) -> tuple[str, Any]:
-    try:
-        pair = _parse_pair(encoded)
-    except DecodeError:
-        raw = PairMessage.FromString(encoded)
-        return _text(raw.key), decode_value(raw.value)
-    value = pair.value
-    return pair.key, value.string_value or read_value(value)
-
-
-_parse_pair: Final = KeyValue.FromString
-_pairs: Final = Memo(_read_pair, limit=2048)
-
-
-def read_attributes(encoded: Any) -> dict[str, Any]:
-    return dict([_pairs[pair] if len(pair) < 160 else _read_pair(pair) for pair in encoded[:]])
+def parse_span(encoded: bytes) -> Any:
+    return _parsed(SpanMessage, mended_span, encoded)
 
 
 def _read_origin(header: tuple[bytes, str, bytes, str]) -> Origin:
@@ -96,8 +77,10 @@ def scoped_records(request: Any) -> Iterator[tuple[Origin, Sequence[bytes]]]:
 
 
 def read_events(span: Any) -> list[Event]:
-    events = span.events[:]  # iterating the container itself ends in a slow IndexError
-    return [Event(e.name, e.time, read_attributes(e.attributes), e.dropped) for e in events]
+    return [
+        Event(e.name, e.time_unix_nano, read_pairs(e.attributes), e.dropped_attributes_count)
+        for e in span.events[:]
+    ]
 
 
 def read_links(span: Any) -> list[Link]:
@@ -105,14 +88,16 @@ def read_links(span: Any) -> list[Link]:
     for link in span.links[:]:
         # An SDK may link to an invalid context, but an id of another length could be anything.
         check_ids(link.trace_id or span.trace_id, link.span_id or span.span_id)
-        state, attributes = _text(link.trace_state), read_attributes(link.attributes)
-        links.append(Link(link.trace_id, link.span_id, state, link.flags, attributes, link.dropped))
+        attributes, dropped = read_pairs(link.attributes), link.dropped_attributes_count
+        links.append(
+            Link(link.trace_id, link.span_id, link.trace_state, link.flags, attributes, dropped)
+        )
     return links
 
 
 def read_span(origin: Origin, encoded: bytes) -> Span:
-    span = SpanMessage.FromString(encoded)
-    trace_id, span_id, parent_id = span.trace_id, span.span_id, span.parent_id
+    span = parse_span(encoded)
+    trace_id, span_id, parent_id = span.trace_id, span.span_id, span.parent_span_id
     check_ids(trace_id, span_id, parent_id)
     status = span.status
     return Span(
@@ -121,37 +106,37 @@ def read_span(origin: Origin, encoded: bytes) -> Span:
         span_id,
         parent_id if any(parent_id) else b"",
         span.name,
-        span.start,
-        span.end,
-        read_attributes(span.attributes),
+        span.start_time_unix_nano,
+        span.end_time_unix_nano,
+        read_pairs(span.attributes),
         span.kind,
         status.code,
-        _text(status.message),
-        _text(span.trace_state),
+        status.message,
+        span.trace_state,
         span.flags,
         read_events(span),
         read_links(span),
-        span.dropped_attributes,
-        span.dropped_events,
-        span.dropped_links,
+        span.dropped_attributes_count,
+        span.dropped_events_count,
+        span.dropped_links_count,
     )
 
 
 def read_log(origin: Origin, encoded: bytes) -> LogRecord:
-    record = LogMessage.FromString(encoded)
+    record = _parsed(LogMessage, mended_log, encoded)
     return LogRecord(
         origin,
-        record.time,
-        record.observed_time,
-        decode_value(b"".join(record.body)),
-        read_attributes(record.attributes),
+        record.time_unix_nano,
+        record.observed_time_unix_nano,
+        read_value(record.body),
+        read_pairs(record.attributes),
         record.event_name,
-        record.severity,
+        record.severity_number,
         record.severity_text,
         valid_id(record.trace_id, 16),
         valid_id(record.span_id, 8),
         record.flags,
-        record.dropped_attributes,
+        record.dropped_attributes_count,
     )
 
 
@@ -195,88 +180,58 @@ def write_value(target: AnyValue, value: Any) -> AnyValue:
 
 
 def write_pairs(target: Any, attributes: Attributes) -> None:
+    add = target.add
     for key, value in attributes.items():
-        write_value(target.add(key=key).value, value)
-
-
-def _write_pair(item: tuple[str, Any]) -> bytes:
-    pair = KeyValue()
-    pair.key = item[0]
-    if type(item[1]) is str:
-        pair.value.string_value = item[1]
-    else:
-        write_value(pair.value, item[1])
-    return pair.SerializeToString()
-
-
-_written_pairs: Final = Memo(_write_pair, limit=2048)
-
-
-def _write_attributes(attributes: Attributes) -> list[bytes]:
-    # Digests and long text seldom repeat, and 1, 1.0 and True would be one key in the cache.
-    return [
-        _written_pairs[item]
-        if type(item[1]) is int or (type(item[1]) is str and len(item[1]) < 40)
-        else _write_pair(item)
-        for item in attributes.items()
-    ]
+        pair = add()
+        pair.key = key
+        if type(value) is str:
+            pair.value.string_value = value
+        else:
+            write_value(pair.value, value)
 
 
 def _write_span(span: Span) -> bytes:
-    message = SpanMessage(
-        trace_id=span.trace_id,
-        span_id=span.span_id,
-        trace_state=span.trace_state.encode(),
-        parent_id=span.parent_id,
-        name=span.name,
-        kind=span.kind,
-        start=span.start,
-        end=span.end,
-        attributes=_write_attributes(span.attributes),
-        flags=span.flags,
-    )
+    message: Any = SpanMessage()
+    message.trace_id, message.span_id = span.trace_id, span.span_id
+    message.parent_span_id, message.trace_state = span.parent_id, span.trace_state
+    message.name, message.kind, message.flags = span.name, span.kind, span.flags
+    message.start_time_unix_nano, message.end_time_unix_nano = span.start, span.end
+    write_pairs(message.attributes, span.attributes)
     status = message.status
-    status.code = span.status
-    if span.status_message:
-        status.message = span.status_message.encode()
+    status.code, status.message = span.status, span.status_message
     if span.dropped_attributes or span.dropped_events or span.dropped_links:
-        message.dropped_attributes = span.dropped_attributes
-        message.dropped_events, message.dropped_links = span.dropped_events, span.dropped_links
+        message.dropped_attributes_count = span.dropped_attributes
+        message.dropped_events_count = span.dropped_events
+        message.dropped_links_count = span.dropped_links
     for event in span.events:
-        message.events.add(
-            time=event.time,
+        added = message.events.add(
+            time_unix_nano=event.time,
             name=event.name,
-            attributes=_write_attributes(event.attributes),
-            dropped=event.dropped_attributes,
+            dropped_attributes_count=event.dropped_attributes,
         )
+        write_pairs(added.attributes, event.attributes)
     for link in span.links:
-        message.links.add(
+        added = message.links.add(
             trace_id=link.trace_id,
             span_id=link.span_id,
-            trace_state=link.trace_state.encode(),
-            attributes=_write_attributes(link.attributes),
-            dropped=link.dropped_attributes,
+            trace_state=link.trace_state,
+            dropped_attributes_count=link.dropped_attributes,
             flags=link.flags,
         )
+        write_pairs(added.attributes, link.attributes)
     return bytes(message.SerializeToString())
 
 
 def _write_log(record: LogRecord) -> bytes:
-    message = LogMessage(
-        time=record.time,
-        observed_time=record.observed_time,
-        severity=record.severity,
-        severity_text=record.severity_text,
-        body=[]
-        if record.body is None
-        else [write_value(AnyValue(), record.body).SerializeToString()],
-        attributes=_write_attributes(record.attributes),
-        dropped_attributes=record.dropped_attributes,
-        flags=record.flags,
-        trace_id=record.trace_id,
-        span_id=record.span_id,
-        event_name=record.event_name,
-    )
+    message: Any = LogMessage()
+    message.time_unix_nano, message.observed_time_unix_nano = record.time, record.observed_time
+    message.severity_number, message.severity_text = record.severity, record.severity_text
+    message.trace_id, message.span_id, message.flags = record.trace_id, record.span_id, record.flags
+    message.event_name = record.event_name
+    message.dropped_attributes_count = record.dropped_attributes
+    if record.body is not None:
+        write_value(message.body, record.body)
+    write_pairs(message.attributes, record.attributes)
     return bytes(message.SerializeToString())
 
 

@@ -10,8 +10,15 @@ from typing import Any, Final
 
 from google.protobuf.message import DecodeError
 
-from tracekeep.exporters.framing import MalformedError, SpanMessage, declare
-from tracekeep.exporters.protobuf import check_ids, decode_value, read_events, read_links, read_span
+from tracekeep.exporters.framing import MalformedError, declare
+from tracekeep.exporters.protobuf import (
+    check_ids,
+    decode_value,
+    parse_span,
+    read_events,
+    read_links,
+    read_span,
+)
 from tracekeep.processors.classify.classifier import Classifier
 from tracekeep.processors.classify.layout import Places
 from tracekeep.processors.config.root import Writes
@@ -30,9 +37,9 @@ _MESSAGES: Final = declare(
         "Span": """bytes trace_id=1; bytes span_id=2; bytes trace_state=3; bytes parent_id=4;
             string name=5; int32 kind=6; fixed64 start=7; fixed64 end=8; Columns attributes=9;
             bytes events=11; bytes links=13; bytes status=15; fixed32 flags=16""",
+        "Spans": "repeated Span spans=1",
     },
 )
-_parse: Final = _MESSAGES["Span"].FromString
 _fields: Final = attrgetter(
     *("trace_id", "span_id", "parent_id", "name", "start", "end", "flags", "trace_state"),
     *("status", "events", "links", "attributes"),
@@ -96,9 +103,13 @@ class WireIntake:
         glance, usage_at = self._classifier.glance, self._classifier.usage_at
         known_places, glanced = self._places, []
         to_search: list[Any] = []
+        # They share one arena. Protobuf trims the heap after every 10,000 blocks that it frees,
+        # and the kernel then has to supply those pages again.
+        new_span = _MESSAGES["Spans"]().spans.add
         for encoded in records:
             try:
-                span = _parse(encoded)
+                span = new_span()
+                span.MergeFromString(encoded)
                 (
                     trace_id, span_id, parent_id, name, start, end, flags, trace_state,
                     status, events, links, columns,
@@ -108,7 +119,8 @@ class WireIntake:
                     keys, values = _columns_of_pairs(encoded)
                 for value in values:
                     if len(value) > _SHALLOW and value[0] != _STRING_TAG:
-                        decode_value(value)  # raises now, while the sender can still be told
+                        parse_span(encoded)  # raises now, while the sender can still be told
+                        break
                 places = known_places[tuple(keys)] if len(keys) <= 128 else self._places_for(keys)
                 if len(trace_id) != 16 or len(span_id) != 8 or len(parent_id) != 8:
                     check_ids(trace_id, span_id, parent_id)
@@ -168,8 +180,8 @@ def _columns_of_pairs(encoded: bytes) -> tuple[list[bytes], list[bytes]]:
 
 
 def _status_and_events(encoded: bytes) -> tuple[int, str | None, Any]:
-    span = SpanMessage.FromString(encoded)
+    span = parse_span(encoded)
     read_links(span)  # raises now, while the sender can still be told
     code = span.status.code
-    message = span.status.message.decode(errors="replace") if code == STATUS_ERROR else None
+    message = span.status.message if code == STATUS_ERROR else None
     return code, message, read_events(span)

@@ -26,6 +26,16 @@ _COMPARISON = re.compile(r"\s*(>=|<=|>|<|==?)\s*(.+)")
 Scalar = bool | int | float | str
 
 
+def _unambiguous(value: Any) -> Any:
+    """YAML reads the version 1.10 as the number 1.1. The parser notes how wide it was written."""
+    if isinstance(value, float) and getattr(value, "_width", 0) > len(str(value)):
+        raise ValueError(f"YAML reads this as {value}; write that, or put the text in quotes")
+    return value
+
+
+Exact = Annotated[Scalar, BeforeValidator(_unambiguous)]
+
+
 class Range(Section):
     """Bounds on a number. Also written as text: "> 30", ">= 400", "100..200"."""
 
@@ -84,8 +94,8 @@ DurationRange = Annotated[Range, _range_reader(parse_seconds), _TEXT_OR_MAPPING]
 class ValueTest(Section):
     """A test of one value. Every operator given must hold."""
 
-    equals: Scalar | None = None
-    one_of: list[Scalar] | None = Field(default=None, min_length=1)
+    equals: Exact | None = None
+    one_of: list[Exact] | None = Field(default=None, min_length=1)
     glob: str | None = None
     regex: Pattern | None = None
     range: NumberRange | None = None

@@ -6,11 +6,15 @@ from typing import Any, Final
 from tracekeep.processors.config.fields import compile_pattern
 from tracekeep.processors.redaction.digest import DIGEST_PATTERN, Digester
 
+# These come first, as a match in the path would cut the query off from what shows it to be one.
+_URL_QUERIES: Final = (
+    r"^(?:\w+:/)?/[^\n?#]*[?#](?P<secret>[^\n]+)",  # a whole value, which may be unquoted
+    r"(?:\s|:/)/[^\s?#]*[?#](?P<secret>\S+)",
+)
 # With a group named `secret`, only that group is replaced.
 BUILT_IN: Final = {
     "private-key": r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*",
     "url-credentials": r"://(?P<secret>[^\s/?#]+)@",
-    "url-query": r"(?:^|\s|:/)/[^\s?#]*[?#](?P<secret>\S+)",
     "email": r"[\pL\pN._%+-]+(?:@|%40)[\pL\pN-]+(?:\.[\pL\pN-]+)*\.\pL{2,}",
     "jwt": r"\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
     "authorization": r"(?i:\bbearer)\s+(?P<secret>[\w.~+/=-]{8,})",
@@ -62,6 +66,7 @@ class Screen:
     def __init__(self, patterns: Mapping[str, str], digester: Digester) -> None:
         self._digester = digester
         self._rules = [
+            *(("url-query", compile_pattern(query.encode()), None) for query in _URL_QUERIES),
             *(
                 (name, compile_pattern(pattern.encode()), None)
                 for name, pattern in patterns.items()

@@ -1,6 +1,7 @@
 """`protect()`: puts tracekeep in front of everything that a provider exports to."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Final
 
 from opentelemetry import trace
@@ -52,6 +53,18 @@ class Guard(TracekeepProcessor):
             self._with_hooks = [*self._with_hooks, processor]
             route = Route(type(processor).__name__, ProcessorSender(processor, SdkSpan))
         self._worker.destinations.add(route)
+
+    def take_over_queued(self) -> None:
+        """Spans that ended before `protect()` and still wait in a stock queue would leave raw."""
+        queued = {}
+        for processor in self.adopted:
+            queue = getattr(getattr(processor, "_batch_processor", None), "_queue", None)
+            with suppress(IndexError):  # its own thread may be emptying it too
+                while queue:
+                    span = queue.pop()
+                    queued[id(span)] = span
+        for span in queued.values():
+            self.on_end(span)
 
     def on_start(self, span: Span, parent_context: Context | None = None) -> None:
         if self._with_hooks:
@@ -114,7 +127,9 @@ def protect(
     # Tracers already hold this dispatcher, so it is changed in place and not replaced.
     dispatcher.add_span_processor = add_span_processor
     dispatcher._span_processors = (guard, *direct)
-    if earlier is not None:
+    if earlier is None:
+        guard.take_over_queued()
+    else:
         earlier._close(close_senders=False)
     return guard
 

@@ -40,6 +40,9 @@ def note_on_trace(trace_id: int, span_id: int, profile: Profile) -> None:
 class TrustedProcessor(SpanProcessor):
     """One of our own, which lets no plaintext out. `protect()` leaves it its raw spans."""
 
+    def force_flush(self, timeout_millis: int = 30000) -> bool:
+        return True  # older SDKs' default counts as a failure
+
 
 class TracekeepProcessor(TrustedProcessor):
     """Tail-samples and redacts spans, then exports them.
