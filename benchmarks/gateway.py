@@ -7,7 +7,6 @@ by gRPC. The Collector has `tail_sampling` in its cheapest mode, then unkeyed ha
 import argparse
 import gzip
 import os
-import random
 import sys
 import tempfile
 import time
@@ -27,7 +26,6 @@ from support.gateway import Gateway, encoded
 from support.programs import collector
 from tracekeep.exporters.framing import GRPC_SERVICES
 from tracekeep.exporters.json_writing import write_json
-from tracekeep.processors.model import Origin, Span
 
 TRACES_A_REQUEST = 32
 SPANS_A_REQUEST = TRACES_A_REQUEST * workload.SPANS_A_TRACE
@@ -37,34 +35,7 @@ CONTENT_KEYS = ("input.messages", "output.messages", "tool.call.arguments", "too
 
 def templates(size, as_json):
     """Requests whose trace ids all hold a marker, to be replaced as each is sent."""
-    rng, origin, spans = random.Random(2), Origin({"service.name": "shop"}, "app"), []
-    for (name, attributes), children, failing in workload.traces(
-        25 * TRACES_A_REQUEST, CONTENT_FOR_SIZE[size]
-    ):
-        trace_id, root_id, now = (
-            rng.randbytes(4) + b"MARKMARK" + rng.randbytes(4),
-            rng.randbytes(8),
-            time.time_ns(),
-        )
-        for index, (child_name, child) in enumerate(children):
-            status = 2 * (index == failing)
-            spans.append(
-                Span(
-                    origin,
-                    trace_id,
-                    rng.randbytes(8),
-                    root_id,
-                    child_name,
-                    now,
-                    now + 1,
-                    child,
-                    status=status,
-                    flags=0x101,
-                )
-            )
-        spans.append(
-            Span(origin, trace_id, root_id, b"", name, now, now + 2, attributes, flags=0x101)
-        )
+    spans = list(workload.spans(workload.traces(25 * TRACES_A_REQUEST, CONTENT_FOR_SIZE[size])))
     batches = [
         spans[start : start + SPANS_A_REQUEST] for start in range(0, len(spans), SPANS_A_REQUEST)
     ]
@@ -155,7 +126,7 @@ def load(send, requests, rate, seconds, as_json):
     count, start = int(rate * seconds / SPANS_A_REQUEST), time.monotonic()
 
     def send_one(number):
-        marker, fresh = b"MARKMARK", os.urandom(8)
+        marker, fresh = workload.MARKER, os.urandom(8)
         if as_json:
             marker, fresh = marker.hex().encode(), fresh.hex().encode()
         body = requests[number % len(requests)].replace(marker, fresh)
@@ -208,7 +179,7 @@ if __name__ == "__main__":
     parser.add_argument("--rate", type=int, default=20_000, help="spans a second")
     parser.add_argument("--seconds", type=int, default=10)
     options = parser.parse_args()
-    os.environ["TRACEKEEP_KEY"] = "a-key-for-benchmarks-0123456789abcdef"
+    os.environ["TRACEKEEP_KEY"] = workload.KEY
     print(f"{'':34}{'µs a span':>10}{'peak MB':>9}{'spans/s':>9}{'kept':>7}")
     for size in options.sizes:
         for transport in options.transports:

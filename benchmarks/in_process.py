@@ -60,13 +60,9 @@ def play(tracer, traces):
 
 
 def measure(options):
-    rules = [
-        {"name": f"r{n}", "when": {"attributes": {f"app.key{n % 10}": f"v{n}"}}, "rate": 0.5}
-        for n in range(options.rules)
-    ]
-    provider = provider_for(options.subject, {"sampling": {"rules": rules}})
+    provider = provider_for(options.subject, {})
     tracer = provider.get_tracer("benchmark")
-    traces = list(workload.traces(options.traces, options.bytes, options.failing, options.messages))
+    traces = list(workload.traces(options.traces, options.bytes))
     play(tracer, traces[:100])
     provider.force_flush()
     start = time.process_time()
@@ -79,7 +75,7 @@ def flood(options):
     """Ten times the load, every span's text its own, and nobody listening."""
     provider = provider_for("tracekeep", {})
     tracer = provider.get_tracer("benchmark")
-    templates = list(workload.traces(100, options.bytes, options.failing))
+    templates = list(workload.traces(100, options.bytes))
 
     def fresh(step):
         return step[0], {
@@ -110,12 +106,16 @@ class Sink(BaseHTTPRequestHandler):
         pass
 
 
-def compare(options):
+def start_sink():
     sink = ThreadingHTTPServer(("127.0.0.1", 0), Sink)
     threading.Thread(target=sink.serve_forever, daemon=True).start()
+    return f"http://127.0.0.1:{sink.server_port}"
+
+
+def compare(options):
     env = os.environ | {
-        "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"http://127.0.0.1:{sink.server_port}/v1/traces",
-        "TRACEKEEP_KEY": "a-key-for-benchmarks-0123456789abcdef",
+        "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{start_sink()}/v1/traces",
+        "TRACEKEEP_KEY": workload.KEY,
     }
 
     def run(*more):
@@ -138,9 +138,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--traces", type=int, default=3000)
     parser.add_argument("--bytes", type=int, default=5000, help="of content in a span")
-    parser.add_argument("--messages", type=int, default=3, help="in a prompt")
-    parser.add_argument("--failing", type=float, default=workload.FAILING_SHARE)
-    parser.add_argument("--rules", type=int, default=0)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--no-flood", action="store_true")
     parser.add_argument("--subject", choices=SUBJECTS, help=argparse.SUPPRESS)

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import psutil
+import workload
 
 from gateway import Backend, Gateway, load, sender, templates
 from support.backend import eventually
@@ -56,5 +57,5 @@ if __name__ == "__main__":
     parser.add_argument("--minutes", type=int, default=30)
     parser.add_argument("--rate", type=int, default=1000, help="spans a second")
     options = parser.parse_args()
-    os.environ["TRACEKEEP_KEY"] = "a-key-for-benchmarks-0123456789abcdef"
+    os.environ["TRACEKEEP_KEY"] = workload.KEY
     soak(options.minutes, options.rate)

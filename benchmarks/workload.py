@@ -2,9 +2,14 @@
 
 import json
 import random
+import time
+
+from tracekeep.processors.model import Origin, Span
 
 SPANS_A_TRACE = 8
 FAILING_SHARE = 0.03
+MARKER = b"MARKMARK"
+KEY = "a-key-for-benchmarks-0123456789abcdef"
 
 _TEXT = """
 the of and to in is that for it with as was on be by at this have from or one had not but what all
@@ -75,3 +80,18 @@ def traces(count, content_bytes, failing_share=FAILING_SHARE, messages=3):
             for index in range(SPANS_A_TRACE - 1)
         ]
         yield agent(rng, content_bytes), children, 5 if number in failing else None
+
+
+def spans(runs):
+    """As a gateway would get them. Every trace id holds `MARKER`, for a sender to replace."""
+    rng, origin = random.Random(2), Origin({"service.name": "shop"}, "app")
+    for number, (root, children, failing) in enumerate(runs):
+        trace_id, root_id = rng.randbytes(4) + MARKER + number.to_bytes(4), rng.randbytes(8)
+        now = time.time_ns()
+        for index, (name, attributes) in enumerate(children):
+            child = Span(
+                origin, trace_id, rng.randbytes(8), root_id, name, now, now + 1, attributes
+            )
+            child.status, child.flags = 2 * (index == failing), 0x101
+            yield child
+        yield Span(origin, trace_id, root_id, b"", root[0], now, now + 2, root[1], flags=0x101)
