@@ -320,3 +320,12 @@ def test_cost_is_the_price_list_s_and_a_cost_rule_sees_it():
 def test_a_mistyped_vocabulary_section_is_refused():
     with pytest.raises(ValueError, match="rolez"):
         Vocabulary().add({"rolez": {}})
+
+
+@pytest.mark.parametrize("called", [True, False])
+def test_a_call_is_found_behind_the_offered_tools_that_an_answer_repeats(called):
+    offered = [{"name": "refund", "description": "x"}, {"name": "delete_row", "description": "x"}]
+    calls = [{"type": "function_call", "name": "refund", "arguments": "{}"}] * called
+    answer = json.dumps({"tools": offered, "output": calls})
+    [out] = processed(root(CHAT | {"output.value": answer}))
+    assert out.attributes["tracekeep.sampling.rule"] == ("write" if called else "routine")

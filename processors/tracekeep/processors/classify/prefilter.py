@@ -4,7 +4,8 @@ Only then is it parsed, and only what parsing finds counts: text that imitates a
 but is never taken for one. Every alternative begins with a quote, which RE2 skips to quickly.
 """
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from typing import Any, Final
 
 import msgspec
@@ -24,6 +25,12 @@ _TURN_MARKS: Final[dict[type, tuple[Any, Any, Any]]] = {
     str: ('"user"', ('{"role": ', '{"role":'), "tool"),
     bytes: (b'"user"', (b'{"role": ', b'{"role":'), b"tool"),
 }
+
+# The Responses API repeats the tools on offer in each answer. A call has no such fields.
+_defines_a_tool: Final = re.compile(
+    rb'"name":\s?"[^"]{1,128}",\s?"(?:description":|parameters":\s?\{"properties":)'
+    rb'|"name":\s?"[^"]{1,128}",\s?"parameters":\s?\{"type":\s?"object"'
+).match
 
 _encode: Final = msgspec.json.Encoder(enc_hook=str).encode
 
@@ -60,7 +67,7 @@ class Prefilter:
         except (TypeError, ValueError, RecursionError, RuntimeError):
             return True
         search = self._search_with_calls if kind is StepKind.GENERATION else self._search
-        return search(_START.encode() + text) is not None
+        return search(_START.encode() + text)
 
     def are_quiet(self, payloads: list[Any]) -> bool:
         """True if none of the payloads is notable: one search in place of many."""
@@ -75,7 +82,7 @@ class Prefilter:
                 text = _START.join(["", *payloads]).encode(errors="replace")
         except TypeError:  # not all of them are text
             return False
-        return self._search_with_calls(text) is None
+        return not self._search_with_calls(text)
 
 
 def current_turn(prompt: Any) -> Any:
@@ -92,5 +99,13 @@ def current_turn(prompt: Any) -> Any:
     return prompt if turn.find(tool, 0, 200) >= 0 else turn
 
 
-def _searcher(alternatives: list[str]) -> Any:
-    return compile_pattern(f'"(?:{"|".join(alternatives)})'.encode(), any_bytes=True).search
+def _searcher(alternatives: list[str]) -> Callable[[bytes], bool]:
+    search = compile_pattern(f'"(?:{"|".join(alternatives)})'.encode(), any_bytes=True).search
+
+    def finds(text: bytes) -> bool:
+        match = search(text)
+        while match and _defines_a_tool(text, match.start()):
+            match = search(text, match.start() + 1)
+        return match is not None
+
+    return finds
