@@ -31,7 +31,10 @@ generate: .venv/.synced
 	$(BIN)/python scripts/generate.py
 
 bench: .venv/.synced
-	$(BIN)/python benchmarks/in_process.py
+	$(MAKE) -C tests/interop/tools otelcol
+	set -e; for name in in_process gateway capacity breadth agent reading; do \
+		$(BIN)/python benchmarks/$$name.py; \
+	done
 
 $(UV):
 	$(PYTHON) -m venv .tools

@@ -94,6 +94,8 @@ CASES = {
 def sdk_seconds(subject, case, config):
     os.environ["OTEL_ATTRIBUTE_COUNT_LIMIT"] = "1000"
     provider, runs = provider_for(subject, config), list(CASES[case][0]())
+    play(provider.get_tracer("benchmark"), workload.traces(100, 5000))
+    provider.force_flush()
     start = time.process_time()
     play(provider.get_tracer("benchmark"), runs)
     assert provider.force_flush(120_000)

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import psutil
 import workload
+from capacity import drained
 
 from gateway import Backend, Gateway, load, sender, templates
-from support.backend import eventually
 
 MOODS = [
     {"status": 200, "delay": 0},
@@ -42,13 +42,9 @@ def soak(minutes, rate):
                 flush=True,
             )
         vars(sink).update(MOODS[0])
-        for name in ("held", "queued"):
-            eventually(lambda: gateway.metric(f"tracekeep_{name}_bytes") == 0, 120)  # noqa: B023
+        dropped = drained(gateway)
         arrived += len(sink.spans)
-        dropped, lost = (
-            int(gateway.metric(f"tracekeep_{name}_total")) for name in ("spans_sampled_out", "lost")
-        )
-    print(f"sent {sent:,}; arrived {arrived:,}; sampled out {dropped:,}; lost {lost:,}")
+    print(f"sent {sent:,}; arrived {arrived:,}; sampled out {dropped:,}")
     assert sent == arrived + dropped
 
 

@@ -1,13 +1,12 @@
 """`tracekeep console`."""
 
-import signal
-import threading
 from typing import Annotated
 
 import typer
 
 from tracekeep.cli.options import ConfigFile
 from tracekeep.cli.sources import collect_garbage_seldom
+from tracekeep.cli.stopping import until_stopped
 from tracekeep.console.address import Address
 from tracekeep.console.logins import login_link
 from tracekeep.console.server import start
@@ -49,9 +48,7 @@ def command(
             raise TracekeepError("name the running console's port, as in --listen 127.0.0.1:4319")
         typer.echo(login_link(lasting_key(settings), address.url, name, can_decide=not viewer))
         return
-    stopping = threading.Event()
-    for each in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(each, lambda *_: stopping.set())
+    ticks = until_stopped(1)  # Windows delivers no signal during an endless wait
     console = start(settings)
     collect_garbage_seldom()
     try:
@@ -62,7 +59,7 @@ def command(
             else "ready. This link logs you in, once:"
         )
         typer.echo(f"The console is {how}\n{address_shown}")
-        while not stopping.wait(1):  # Windows delivers no signal during an endless wait
+        for _ in ticks:
             pass
     finally:
         console.stop()
