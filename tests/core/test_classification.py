@@ -329,3 +329,15 @@ def test_a_call_is_found_behind_the_offered_tools_that_an_answer_repeats(called)
     answer = json.dumps({"tools": offered, "output": calls})
     [out] = processed(root(CHAT | {"output.value": answer}))
     assert out.attributes["tracekeep.sampling.rule"] == ("write" if called else "routine")
+
+
+def test_a_call_that_is_shaped_like_an_offer_still_writes():
+    answer = {"tool_calls": [{"name": "create_page", "parameters": {"properties": {}}}]}
+    [out] = processed(root(CHAT | {"output.value": json.dumps(answer)}))
+    assert out.attributes["tracekeep.sampling.rule"] == "write"
+
+
+def test_a_listed_tool_writes_though_its_span_s_name_reads_as_a_sentence():
+    given = root({"gen_ai.operation.name": "execute_tool"}, name="execute_tool adjust budget")
+    [out] = processed(given, writes={"tools": ["adjust"]})
+    assert out.attributes["tracekeep.sampling.rule"] == "write"

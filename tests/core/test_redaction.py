@@ -345,3 +345,16 @@ def test_screening_twice_changes_nothing(text):
         once = each.attributes({"k": text, "url.full": text})
         assert each.attributes(once) == once
         assert each.name(each.name(text)) == each.name(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [f"GET /pay?account=12 pin {CANARY}", f"GET /k?pem=-----BEGIN RSA PRIVATE KEY-----\n{CANARY}"],
+)
+def test_a_match_that_begins_in_a_query_and_ends_after_it_is_replaced_whole(text):
+    assert "CANARY" not in redactor(patterns={"pin": r"account=\d+ pin \S+"}).screen(text)
+
+
+@pytest.mark.parametrize("name", ["mail: sent to a@b.com", "send Welcome Email a@b.com"])
+def test_a_screened_name_is_not_digested_by_a_second_pass(name):
+    assert DEFAULT.name(DEFAULT.name(name)) == DEFAULT.name(name) != name

@@ -157,13 +157,13 @@ def test_damaged_input_is_read_or_refused_and_never_crashes(data):
 
 
 def test_text_that_a_limit_cut_in_mid_character_is_mended():
-    cut = {"note": "ab@@"}
+    cut = {"note": "ab@@", "nested": {"list": ("ab@@", "", 0)}}
     given = span(cut, status=2, status_message="ab@@", events=[Event("e", 1, cut)])
     record = LogRecord(given.origin, 1, 1, "ab@@", cut)
     [read], [logged] = (
         read_request(signal, write_requests([each])[0].body.replace(b"@@", "€".encode()[:2]))
         for signal, each in (("traces", given), ("logs", record))
     )
-    mended = {"note": "ab\ufffd"}
+    mended = {"note": "ab\ufffd", "nested": {"list": ("ab\ufffd", "", 0)}}
     assert read.attributes == read.events[0].attributes == logged.attributes == mended
     assert read.status_message == logged.body == "ab\ufffd"

@@ -209,3 +209,23 @@ def test_spans_that_were_queued_before_protect_are_redacted_too():
     printed = python(source).stdout
     assert printed.count(digest(CANARY)) == 2
     assert "CANARY" not in printed
+
+
+def test_logs_that_were_queued_before_protect_are_redacted_and_no_exporter_is_noticed():
+    source = f"""
+    from opentelemetry.sdk.trace import TracerProvider
+    from tracekeep.processors import protect
+    from tracekeep.processors.sdk.logs import api, export, sdk
+
+    logs = sdk.LoggerProvider()
+    logs.add_log_record_processor(export.BatchLogRecordProcessor(export.ConsoleLogRecordExporter()))
+    api.set_logger_provider(logs)
+    logs.get_logger("app").emit(body="{CANARY}")
+    protect(provider := TracerProvider())
+    provider.get_tracer("app").start_span("unheard").end()
+    provider.force_flush()
+    """
+    done = python(source)
+    assert digest(CANARY) in done.stdout
+    assert "CANARY" not in done.stdout
+    assert "has no exporter" in done.stderr

@@ -55,9 +55,9 @@ def weight_of(trace_state):
 class Run:
     """A pipeline as the gateway and replay use it."""
 
-    def __init__(self, config=None):
+    def __init__(self, config=None, read=None):
         config = load_config(config or {})
-        self.pipeline = Pipeline(config, KEY, gateway_limits(config))
+        self.pipeline = Pipeline(config, KEY, gateway_limits(config), read)
         self.sampler, self.totals = self.pipeline.sampler, self.pipeline.totals
         self.now = 0.0
         self.out = []

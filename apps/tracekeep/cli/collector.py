@@ -28,7 +28,7 @@ def command(
     """Print a Collector's config with the gateway spliced into its trace and log pipelines."""
     spliced = splice(file, first_port=first_port, remove_samplers=remove_samplers)
     if gateway_config is None:
-        steps = ["The gateway's config is in the last comment; --gateway-config FILE writes it."]
+        steps = ["--gateway-config FILE writes the gateway's config."]
     else:
         written = _write(spliced.gateway_configs, gateway_config)
         steps = [f"Beside the Collector, run: tracekeep serve --config {path}" for path in written]

@@ -25,6 +25,12 @@ _RETRYABLE: Final = frozenset({
     *(_Code.CANCELLED, _Code.DEADLINE_EXCEEDED, _Code.ABORTED),
     *(_Code.OUT_OF_RANGE, _Code.UNAVAILABLE, _Code.DATA_LOSS),
 })  # fmt: skip
+_DENIALS: Final = (
+    _Code.UNAUTHENTICATED,
+    _Code.PERMISSION_DENIED,
+    _Code.UNIMPLEMENTED,
+    _Code.NOT_FOUND,
+)
 # gRPC's own back-off grows to two minutes, long after a restarted backend is up again.
 _OPTIONS: Final = (
     ("grpc.initial_reconnect_backoff_ms", 200),
@@ -84,8 +90,7 @@ def _send_error(error: Any) -> SendError:
         details = (error.details() or "").lower()
         is_rate_limit = "rate" in details and "limit" in details
         return TryAgainError(cause) if is_rate_limit else TooLargeError(cause)
-    is_denied = code in (_Code.UNAUTHENTICATED, _Code.PERMISSION_DENIED)
-    return DeniedError(cause) if is_denied else RefusedError(cause)
+    return DeniedError(cause) if code in _DENIALS else RefusedError(cause)
 
 
 def _retry_delay(trailers: dict[str, bytes]) -> float | None:

@@ -10,7 +10,7 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span as SpanMessage
 
 from tracekeep.exporters.framing import MalformedError, Request
-from tracekeep.exporters.mending import mended_log, mended_span, mended_value
+from tracekeep.exporters.mending import mended
 from tracekeep.processors.delivery.sender import MAX_BATCH_BYTES, Parcel
 from tracekeep.processors.memo import Memo
 from tracekeep.processors.model import Attributes, Event, Link, LogRecord, Origin, Span
@@ -41,19 +41,19 @@ def read_pairs(pairs: Any) -> dict[str, Any]:
     return {pair.key: (value := pair.value).string_value or read_value(value) for pair in pairs[:]}
 
 
-def _parsed(message: Any, mended: Callable[[bytes], bytes], encoded: bytes) -> Any:
+def _parsed(message: Any, encoded: bytes) -> Any:
     try:
         return message.FromString(encoded)
     except DecodeError:
-        return message.FromString(mended(encoded))
+        return message.FromString(mended(message.DESCRIPTOR.name, encoded))
 
 
 def decode_value(encoded: bytes) -> Any:
-    return read_value(_parsed(AnyValue, mended_value, encoded))
+    return read_value(_parsed(AnyValue, encoded))
 
 
 def parse_span(encoded: bytes) -> Any:
-    return _parsed(SpanMessage, mended_span, encoded)
+    return _parsed(SpanMessage, encoded)
 
 
 def _read_origin(header: tuple[bytes, str, bytes, str]) -> Origin:
@@ -123,7 +123,7 @@ def read_span(origin: Origin, encoded: bytes) -> Span:
 
 
 def read_log(origin: Origin, encoded: bytes) -> LogRecord:
-    record = _parsed(LogMessage, mended_log, encoded)
+    record = _parsed(LogMessage, encoded)
     return LogRecord(
         origin,
         record.time_unix_nano,

@@ -11,6 +11,7 @@ from typing import Any, Final
 from google.protobuf.message import DecodeError
 
 from tracekeep.exporters.framing import MalformedError, declare
+from tracekeep.exporters.mending import mended
 from tracekeep.exporters.protobuf import (
     check_ids,
     decode_value,
@@ -22,7 +23,7 @@ from tracekeep.exporters.protobuf import (
 from tracekeep.processors.classify.classifier import Classifier
 from tracekeep.processors.classify.layout import Places
 from tracekeep.processors.config.root import Writes
-from tracekeep.processors.memo import Memo
+from tracekeep.processors.memo import Memo, memo_by_keys
 from tracekeep.processors.model import STATUS_ERROR, Origin, Span, has_remote_parent
 from tracekeep.processors.sampling.sampler import Sampler
 from tracekeep.processors.sampling.trace import Seen
@@ -69,7 +70,10 @@ class _Decoded(Mapping[str, Any]):
         self._encoded = encoded
 
     def __getitem__(self, key: str) -> Any:
-        return decode_value(self._encoded[key])
+        try:
+            return decode_value(self._encoded[key])
+        except DecodeError:
+            return None
 
     def __contains__(self, key: object) -> bool:
         return key in self._encoded
@@ -85,7 +89,7 @@ class WireIntake:
     def __init__(self, writes: Writes, sampler: Sampler) -> None:
         self._classifier = Classifier(writes, decode_value)
         self._sampler = sampler
-        self._places: Final = Memo(self._places_for, limit=1024)
+        self._places: Final = memo_by_keys(self._places_for)
 
     def accept(
         self, origin: Origin, records: Sequence[bytes], start: int, stop: int, now: float
@@ -108,8 +112,10 @@ class WireIntake:
         new_span = _MESSAGES["Spans"]().spans.add
         for encoded in records:
             try:
-                span = new_span()
-                span.MergeFromString(encoded)
+                try:
+                    (span := new_span()).MergeFromString(encoded)
+                except DecodeError:
+                    (span := new_span()).MergeFromString(mended("Span", encoded))
                 (
                     trace_id, span_id, parent_id, name, start, end, flags, trace_state,
                     status, events, links, columns,
@@ -121,7 +127,7 @@ class WireIntake:
                     if len(value) > _SHALLOW and value[0] != _STRING_TAG:
                         parse_span(encoded)  # raises now, while the sender can still be told
                         break
-                places = known_places[tuple(keys)] if len(keys) <= 128 else self._places_for(keys)
+                places = known_places[tuple(keys)]
                 if len(trace_id) != 16 or len(span_id) != 8 or len(parent_id) != 8:
                     check_ids(trace_id, span_id, parent_id)
                 is_root = parent_id in _NO_PARENT

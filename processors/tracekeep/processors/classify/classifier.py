@@ -12,17 +12,17 @@ from tracekeep.processors.classify.facts import Profile, Usage
 from tracekeep.processors.classify.layout import Layout, Places, meaningful
 from tracekeep.processors.classify.prefilter import Prefilter, current_turn
 from tracekeep.processors.classify.signals import Signals, member
-from tracekeep.processors.classify.tools import ToolJudge, tool_in_span_name
+from tracekeep.processors.classify.tools import ToolJudge
 from tracekeep.processors.classify.usage import count, usage_in_json
 from tracekeep.processors.config.root import Writes
-from tracekeep.processors.memo import Memo
+from tracekeep.processors.memo import Memo, memo_by_keys
 from tracekeep.processors.model import SEVERITY_ERROR, Attributes, Event, LogRecord
 from tracekeep.processors.redaction.digest import parsed
 
 _MAX_PROFILES: Final = 8192
 _MAX_CACHED_LABELS: Final = 2048
-_MAX_CACHED_KEYS: Final = 128
 _TEXTS: Final = (str, bytes)
+_ENCODED_EMPTY: Final = b"\n\0"
 # A member of an enum is slow to look up.
 _GENERATION, _EMBEDDING, _RETRIEVER = StepKind.GENERATION, StepKind.EMBEDDING, StepKind.RETRIEVER
 _TRANSFER_SPAN: Final = re.compile(r"(?i)(agent[_ ])?handoff(: \S+ (→|->)| to (?!(a )?human))")
@@ -46,18 +46,13 @@ class Classifier:
         prefilter = Prefilter(self._tools)
         self._is_notable = prefilter.is_notable
         self.are_quiet = prefilter.are_quiet
-        self._layouts_by_meaningful: Final = Memo(Layout, limit=1024)
-        self._layouts: Final = Memo(self._layout_for, limit=1024)
+        self._layouts_by_meaningful: Final = memo_by_keys(Layout)
+        self._layouts: Final = memo_by_keys(self._layout_for)
         self._counts: Final[Memo[Any, int]] = Memo(lambda value: count(decode(value)), limit=16384)
         self._profiles: dict[Any, Profile] = {}
 
     def layout(self, attributes: Attributes) -> Layout:
-        present = tuple(attributes)
-        return (
-            self._layouts[present]
-            if len(present) <= _MAX_CACHED_KEYS
-            else self._layout_for(present)
-        )
+        return self._layouts[tuple(attributes)]
 
     def glance(self, places: Places, name: str, values: Any, to_search: list[Any]) -> Profile:
         """What a span's labels say. Its payloads are added to `to_search`.
@@ -137,7 +132,7 @@ class Classifier:
         if cost_at:
             cost = self._decode(values[cost_at])
             usage.cost = cost if isinstance(cost, float) and 0 < cost < 1e6 else None
-        if id_at and type(response_id := values[id_at]) in _TEXTS:
+        if id_at and type(response_id := values[id_at]) in _TEXTS and response_id != _ENCODED_EMPTY:
             usage.response_id = response_id
         return usage if usage.input or usage.output else None
 
@@ -173,10 +168,10 @@ class Classifier:
         if _TRANSFER_SPAN.match(name):
             signals.meant(Meaning.TRANSFER)
         elif signals.kind is StepKind.TOOL:
-            signals.tool = tool or tool_in_span_name(name)
+            signals.tool = tool or self._tools.in_span_name(name)
             signals.called(signals.tool or "", WriteSource.CALLED)
         elif signals.kind is None and layout.keys[Role.FUNCTION]:
-            signals.called(tool_in_span_name(name) or "", WriteSource.CALLED)
+            signals.called(self._tools.in_span_name(name) or "", WriteSource.CALLED)
         elif signals.kind is StepKind.GENERATION and tool:
             signals.called(tool, WriteSource.REQUESTED)
         if self._tools.is_listed(name):

@@ -26,7 +26,7 @@ _TURN_MARKS: Final[dict[type, tuple[Any, Any, Any]]] = {
     bytes: (b'"user"', (b'{"role": ', b'{"role":'), b"tool"),
 }
 
-# The Responses API repeats the tools on offer in each answer. A call has no such fields.
+# The Responses API repeats the tools on offer in each answer. Its calls have no such fields.
 _defines_a_tool: Final = re.compile(
     rb'"name":\s?"[^"]{1,128}",\s?"(?:description":|parameters":\s?\{"properties":)'
     rb'|"name":\s?"[^"]{1,128}",\s?"parameters":\s?\{"type":\s?"object"'
@@ -103,9 +103,13 @@ def _searcher(alternatives: list[str]) -> Callable[[bytes], bool]:
     search = compile_pattern(f'"(?:{"|".join(alternatives)})'.encode(), any_bytes=True).search
 
     def finds(text: bytes) -> bool:
-        match = search(text)
-        while match and _defines_a_tool(text, match.start()):
-            match = search(text, match.start() + 1)
+        match, offers_end = search(text), 0
+        while match and _defines_a_tool(text, place := match.start()):
+            if place >= offers_end:  # the first in its payload
+                if text.find(b'"tools":', text.rfind(_START.encode(), 0, place), place) < 0:
+                    return True
+                offers_end = text.find(_START.encode(), place) % (len(text) + 1)
+            match = search(text, place + 1)
         return match is not None
 
     return finds

@@ -26,15 +26,6 @@ class Effect(Enum):
     TRANSFER = auto()
 
 
-def tool_in_span_name(name: str) -> str | None:
-    """The first word of a sentence is no tool's name, and could be private, unless it writes."""
-    match = _IN_SPAN_NAME.match(name)
-    if match is None:
-        return None
-    begins_a_sentence = match.end() < len(name) and _PLAIN_WORD.fullmatch(match[1])
-    return None if begins_a_sentence and match[1].lower() not in words.MUTATING_VERBS else match[1]
-
-
 class ToolJudge:
     def __init__(self, config: Writes) -> None:
         self.is_listed = glob_matcher(config.tools, ignore_case=True)
@@ -45,6 +36,14 @@ class ToolJudge:
         listed = [glob_pattern(glob).replace(".*", '[^"]*') for glob in config.tools]
         # Matches the start of every name that has an effect, and of a few more.
         self.notable_names = "(?i:{})".format("|".join([f'[^"]*(?:{notable})', *listed]))
+
+    def in_span_name(self, name: str) -> str | None:
+        """A sentence's first word is no tool's name, and could be private, unless it writes."""
+        match = _IN_SPAN_NAME.match(name)
+        if match is None:
+            return None
+        begins_a_sentence = match.end() < len(name) and _PLAIN_WORD.fullmatch(match[1])
+        return None if begins_a_sentence and self.effects[match[1]] is Effect.NONE else match[1]
 
     def _effect(self, name: str) -> Effect | HandoffState:
         if self.is_listed(name):

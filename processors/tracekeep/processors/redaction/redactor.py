@@ -125,15 +125,21 @@ class Redactor:
         if plain is not None:
             return plain
         known = [(redacted_attributes or {}).get(key) for key in _NAMING_KEYS]
-        if not reads_as_free_text(name, [text for text in known if text and isinstance(text, str)]):
+        if not self._is_free_text(name, [text for text in known if text and isinstance(text, str)]):
             return self.screen(name)
         word = operation_word(name)
         return f"{word if self.screen(word) == word else ''} {self.digest(name)}".lstrip()
 
     def _plain_name(self, name: str) -> str | None:
         """The name as it leaves, unless it reads as free text."""
-        unmarked = self.screen.without_markers(name)
-        return None if reads_as_free_text(unmarked) else self.screen(name)
+        return None if self._is_free_text(name, []) else self.screen(name)
+
+    def _is_free_text(self, name: str, known: list[str]) -> bool:
+        """Screened too, as that is what a second pass would judge."""
+        unmarked = self.screen.without_markers
+        return reads_as_free_text(unmarked(name), known) or reads_as_free_text(
+            unmarked(self.screen(name)), known
+        )
 
     def _event(self, event: Event, values: ValueRedactor) -> Event:
         attributes = self._event_attributes(event.name, event.attributes, values)

@@ -1,19 +1,19 @@
 """Finds secrets and personal data in text that is otherwise allowed to leave."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from tracekeep.processors.config.fields import compile_pattern
 from tracekeep.processors.redaction.digest import DIGEST_PATTERN, Digester
 
-# These come first, as a match in the path would cut the query off from what shows it to be one.
-_URL_QUERIES: Final = (
-    r"^(?:\w+:/)?/[^\n?#]*[?#](?P<secret>[^\n]+)",  # a whole value, which may be unquoted
-    r"(?:\s|:/)/[^\s?#]*[?#](?P<secret>\S+)",
+# A match inside one of these would cut it in two, and hide what the rest is.
+_WIDE: Final = (
+    ("private-key", r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*"),
+    ("url-query", r"^(?:[\w+]+:/)?/[^\n?#]*[?#](?P<secret>[^\n]+)"),  # a value may be unquoted
+    ("url-query", r"(?:\s|:/)/[^\s?#]*[?#](?P<secret>\S+)"),
 )
 # With a group named `secret`, only that group is replaced.
 BUILT_IN: Final = {
-    "private-key": r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*",
     "url-credentials": r"://(?P<secret>[^\s/?#]+)@",
     "email": r"[\pL\pN._%+-]+(?:@|%40)[\pL\pN-]+(?:\.[\pL\pN-]+)*\.\pL{2,}",
     "jwt": r"\beyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*",
@@ -60,25 +60,41 @@ _CHECKSUMS: Final[dict[str, Callable[[str], bool]]] = {
 }
 
 
+_Place = tuple[int, int, str]  # start, end, and the rule's name
+
+
+class _Rule(NamedTuple):
+    name: str
+    regex: Any
+    checksum: Callable[[str], bool] | None = None
+
+    def places(self, text: bytes) -> list[_Place]:
+        group = self.regex.groupindex.get(b"secret", 0)
+        found = (match.span(group) for match in self.regex.finditer(text))
+        return [
+            (a, b, self.name)
+            for a, b in found
+            if a < b and (not self.checksum or self.checksum(text[a:b].decode()))
+        ]
+
+
 class Screen:
     """Replaces each match by `[<rule> <digest>]`. Screening twice changes nothing more."""
 
     def __init__(self, patterns: Mapping[str, str], digester: Digester) -> None:
         self._digester = digester
-        self._rules = [
-            *(("url-query", compile_pattern(query.encode()), None) for query in _URL_QUERIES),
+        # The user's patterns and the wide ones are matched together, and the rest one by one.
+        self._stages = [
+            [_Rule(name, compile_pattern(p.encode())) for name, p in (*patterns.items(), *_WIDE)],
             *(
-                (name, compile_pattern(pattern.encode()), None)
-                for name, pattern in patterns.items()
-            ),
-            *(
-                (name, compile_pattern(pattern.encode()), _CHECKSUMS.get(name))
+                [_Rule(name, compile_pattern(pattern.encode()), _CHECKSUMS.get(name))]
                 for name, pattern in BUILT_IN.items()
             ),
         ]
-        either = b"|".join(b"(?:%s)" % rule.pattern for _, rule, _ in self._rules)
+        rules = [rule for stage in self._stages for rule in stage]
+        either = b"|".join(b"(?:%s)" % rule.regex.pattern for rule in rules)
         self._suspect = compile_pattern(either.replace(b"(?P<secret>", b"(?:")).search
-        names = "|".join(rf"\Q{name}\E" for name, _, _ in self._rules)
+        names = "|".join(rf"\Q{rule.name}\E" for rule in rules)
         self._markers = compile_pattern(
             rf"\[(?:{names}) {DIGEST_PATTERN}\]|{DIGEST_PATTERN}".encode()
         )
@@ -106,17 +122,22 @@ class Screen:
             return text
         if depth == _MAX_ROUNDS:
             return self._digester.digest(text).encode()
-        for name, pattern, checksum in self._rules:
-            if places := _places(pattern, checksum, text):
+        for stage in self._stages:
+            if places := _merged([place for rule in stage for place in rule.places(text)]):
                 digest = self._digester.digest
-                markers = [((a, b), f"[{name} {digest(text[a:b])}]".encode()) for a, b in places]
+                markers = [
+                    ((a, b), f"[{name} {digest(text[a:b])}]".encode()) for a, b, name in places
+                ]
                 return self._join(text, markers, depth + 1)
         return text
 
 
-def _places(
-    pattern: Any, checksum: Callable[[str], bool] | None, text: bytes
-) -> list[tuple[int, int]]:
-    group = pattern.groupindex.get(b"secret", 0)
-    places = (match.span(group) for match in pattern.finditer(text))
-    return [(a, b) for a, b in places if a < b and (not checksum or checksum(text[a:b].decode()))]
+def _merged(places: list[_Place]) -> list[_Place]:
+    """Those that overlap become one, named after the first."""
+    merged: list[_Place] = []
+    for start, end, name in sorted(places, key=lambda place: place[0]):
+        if merged and start < merged[-1][1]:
+            merged[-1] = (merged[-1][0], max(end, merged[-1][1]), merged[-1][2])
+        else:
+            merged.append((start, end, name))
+    return merged

@@ -327,6 +327,7 @@ class Sampler:
             totals.add_usage(counted)
         has_usage = had_usage or bool(trace.metered)
         self.remember(trace.id, Memory(verdict, trace.classes, has_usage, trace.partial))
+        trace.let_go()  # the timetable may hold it for a while yet
 
     def _expire(self, trace: Trace, now: float) -> None:
         """Decides a trace that may never finish, with its open spans as they stand."""

@@ -111,6 +111,12 @@ class Trace(Struct, eq=False, gc=False):
         if not self.trace_state and "ot=" in trace_state:
             self.trace_state = trace_state[:1024]
 
+    def let_go(self) -> None:
+        self.metered.clear()
+        self.parents.clear()
+        self.open.clear()
+        self._counted = None
+
     def counted_usage(self) -> list[tuple[Seen, Usage]]:
         if self._counted is None or self._counted[0] != len(self.parents):
             self._counted = (len(self.parents), count_once(self.metered, self.parents))

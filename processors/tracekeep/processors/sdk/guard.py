@@ -1,7 +1,6 @@
 """`protect()`: puts tracekeep in front of everything that a provider exports to."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, Final
 
 from opentelemetry import trace
@@ -16,6 +15,7 @@ from tracekeep.processors.errors import TracekeepError
 from tracekeep.processors.notices import logger, warn_of_fault
 from tracekeep.processors.redaction.digest import Digester
 from tracekeep.processors.redaction.redactor import Redactor
+from tracekeep.processors.sdk.lifecycle import take_queued
 from tracekeep.processors.sdk.log_guard import guard_logs
 from tracekeep.processors.sdk.logs import LogRedactor
 from tracekeep.processors.sdk.metric_guard import guard_metrics
@@ -55,14 +55,7 @@ class Guard(TracekeepProcessor):
         self._worker.destinations.add(route)
 
     def take_over_queued(self) -> None:
-        """Spans that ended before `protect()` and still wait in a stock queue would leave raw."""
-        queued = {}
-        for processor in self.adopted:
-            queue = getattr(getattr(processor, "_batch_processor", None), "_queue", None)
-            with suppress(IndexError):  # its own thread may be emptying it too
-                while queue:
-                    span = queue.pop()
-                    queued[id(span)] = span
+        queued = {id(span): span for each in self.adopted for span in take_queued(each)}
         for span in queued.values():
             self.on_end(span)
 
@@ -88,6 +81,12 @@ class Guard(TracekeepProcessor):
                     hook(stand_in, **arguments)
             except Exception as error:
                 warn_of_fault(f"{type(processor).__name__}.{name}", error)
+
+    def _inspect_set_up(self, span: Span) -> None:
+        super()._inspect_set_up(span)
+        siblings = getattr(getattr(span, "_span_processor", None), "_span_processors", ())
+        if not self._worker.destinations.routes and siblings == (self,):
+            self._warn_once("%s has no exporter, so no span is sent", "the protected provider")
 
     def _first_routes(self, exporter: SpanExporter | None) -> list[Route]:
         return configured_routes(self.config, "traces")

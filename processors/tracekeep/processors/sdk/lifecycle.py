@@ -5,6 +5,7 @@ import sys
 import time
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Final
 
 from tracekeep.processors.config import Config
@@ -35,7 +36,16 @@ def routes_for(
     return [route_to(exporter_from_environment(signal), signal), *routes]
 
 
-def restart_after_fork(restart: Callable[[], None], flush: Callable[[int], object]) -> None:
+def take_queued(processor: Any) -> list[Any]:
+    """What waits in a stock batch processor, oldest first. Before `protect()`, it is raw."""
+    queue, taken = getattr(getattr(processor, "_batch_processor", None), "_queue", None), []
+    with suppress(IndexError):  # its own thread may be emptying it too
+        while queue:
+            taken.append(queue.pop())
+    return taken
+
+
+def restart_after_fork(restart: Callable[[], None], flush: Callable[[int], bool]) -> None:
     weak_restart = weakref.WeakMethod(restart)
 
     def in_child() -> None:

@@ -8,6 +8,7 @@ from typing import Any, Final
 
 from tracekeep.processors.errors import TracekeepError
 from tracekeep.processors.notices import warn_of_fault
+from tracekeep.processors.sdk.lifecycle import take_queued
 from tracekeep.processors.sdk.logs import LogRedactor, api, export, sdk, writable
 
 _DISPATCHERS: Final = (
@@ -43,3 +44,7 @@ def guard_logs(redact: LogRedactor | None) -> None:
 
     for dispatcher_class in _DISPATCHERS:
         dispatcher_class.on_emit = on_emit  # type: ignore[method-assign]
+    for processor in getattr(dispatcher, "_log_record_processors", ()):
+        for queued in take_queued(processor):
+            if record := redact and redact(queued):
+                processor.on_emit(writable(record))

@@ -68,7 +68,7 @@ class TracekeepProcessor(TrustedProcessor):
         self._warned_of: set[str] = set()
         self._start(self._first_routes(exporter))
         _running.add(self)
-        restart_after_fork(self._restart, self._leave)
+        restart_after_fork(self._restart, self.force_flush)
 
     @property
     def totals(self) -> Totals:
@@ -89,14 +89,11 @@ class TracekeepProcessor(TrustedProcessor):
         """Decides everything held. A run that is still open goes out as unfinished."""
         self._close(close_senders=True)
 
-    def _leave(self, timeout_millis: int) -> None:
-        self._close(close_senders=False, seconds=timeout_millis / 1000)
-
-    def _close(self, *, close_senders: bool, seconds: float = SHUTDOWN_SECONDS) -> None:
+    def _close(self, *, close_senders: bool) -> None:
         if not self._is_shut_down:
             self._is_shut_down = True
             _running.discard(self)
-            self._worker.close(time.monotonic() + seconds, close_senders=close_senders)
+            self._worker.close(time.monotonic() + SHUTDOWN_SECONDS, close_senders=close_senders)
             self.totals.gauges.clear()
 
     def _first_routes(self, exporter: SpanExporter | None) -> list[Route]:
