@@ -1,6 +1,7 @@
 """CPU a record on unusual traffic, through each interface, and start-up times."""
 
 import argparse
+import gc
 import json
 import multiprocessing
 import os
@@ -96,6 +97,7 @@ def sdk_seconds(subject, case, config):
     provider, runs = provider_for(subject, config), list(CASES[case][0]())
     play(provider.get_tracer("benchmark"), workload.traces(100, 5000))
     provider.force_flush()
+    gc.collect()
     start = time.process_time()
     play(provider.get_tracer("benchmark"), runs)
     assert provider.force_flush(120_000)

@@ -30,6 +30,7 @@ from tracekeep.exporters.json_writing import write_json
 TRACES_A_REQUEST = 32
 SPANS_A_REQUEST = TRACES_A_REQUEST * workload.SPANS_A_TRACE
 CONTENT_FOR_SIZE = {"0.6": 40, "7.5": 6800}
+TRANSPORTS = ["grpc", "grpc+gzip", "http", "http+gzip", "http+json"]
 CONTENT_KEYS = ("input.messages", "output.messages", "tool.call.arguments", "tool.call.result")
 
 
@@ -173,8 +174,8 @@ if __name__ == "__main__":
     parser.add_argument(
         "--transports",
         nargs="+",
-        default=["grpc", "grpc+gzip"],
-        choices=["grpc", "grpc+gzip", "http", "http+gzip", "http+json"],
+        default=TRANSPORTS,
+        choices=TRANSPORTS,
     )
     parser.add_argument("--rate", type=int, default=20_000, help="spans a second")
     parser.add_argument("--seconds", type=int, default=10)
@@ -185,9 +186,12 @@ if __name__ == "__main__":
         for transport in options.transports:
             prepared = templates(size, "json" in transport)
             kilobytes = sum(map(len, prepared)) / len(prepared) / SPANS_A_REQUEST / 1000
+            # Compressing or parsing large spans is more than two cores do at the full rate.
+            is_heavy = size == "7.5" and "+" in transport
+            offered = options.rate // (10 if is_heavy else 2 if "json" in transport else 1)
             for subject in (otelcol, tracekeep):
                 cpu, memory, rate, kept = measure(
-                    subject, prepared, transport, options.rate, options.seconds
+                    subject, prepared, transport, offered, options.seconds
                 )
                 case = f"{kilobytes:.1f} KB, {transport}, {subject.__name__}"
                 print(f"{case:34}{cpu:10.1f}{memory:9.0f}{rate:9.0f}{kept:7.1%}", flush=True)

@@ -4,6 +4,7 @@ Every subject runs in a process of its own and exports gzip-free OTLP/HTTP to a 
 """
 
 import argparse
+import gc
 import json
 import os
 import statistics
@@ -65,6 +66,7 @@ def measure(options):
     traces = list(workload.traces(options.traces, options.bytes))
     play(tracer, traces[:100])
     provider.force_flush()
+    gc.collect()  # or a subject would pay for a first look at the workload
     start = time.process_time()
     play(tracer, traces)
     provider.force_flush()
@@ -138,7 +140,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--traces", type=int, default=3000)
     parser.add_argument("--bytes", type=int, default=5000, help="of content in a span")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--no-flood", action="store_true")
     parser.add_argument("--subject", choices=SUBJECTS, help=argparse.SUPPRESS)
     parser.add_argument("--flood", action="store_true", help=argparse.SUPPRESS)
