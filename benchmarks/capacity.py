@@ -42,7 +42,8 @@ def measure(requests, count, seconds):
         start = time.monotonic()
         sent = sum(pool.map(lambda gateway: saturate(gateway, requests, seconds), gateways))
         rate = sent / (time.monotonic() - start)
-        assert sum(map(drained, gateways)) + len(sink.spans) == sent
+        dropped = sum(map(drained, gateways))
+        eventually(lambda: dropped + len(sink.spans) == sent)
         return rate, max(peak_megabytes(gateway.process) for gateway in gateways)
 
 

@@ -43,6 +43,7 @@ def soak(minutes, rate):
             )
         vars(sink).update(MOODS[0])
         dropped = drained(gateway)
+        time.sleep(2)  # the last spans may be between the sampler and the outbox
         arrived += len(sink.spans)
     print(f"sent {sent:,}; arrived {arrived:,}; sampled out {dropped:,}")
     assert sent == arrived + dropped
