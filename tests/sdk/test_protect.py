@@ -215,11 +215,10 @@ def test_logs_that_were_queued_before_protect_are_redacted_and_no_exporter_is_no
     source = f"""
     from opentelemetry.sdk.trace import TracerProvider
     from tracekeep.processors import protect
-    from tracekeep.processors.sdk.logs import api, export, sdk
+    from tracekeep.processors.sdk.logs import export, sdk
 
     logs = sdk.LoggerProvider()
     logs.add_log_record_processor(export.BatchLogRecordProcessor(export.ConsoleLogRecordExporter()))
-    api.set_logger_provider(logs)
     logs.get_logger("app").emit(body="{CANARY}")
     protect(provider := TracerProvider())
     provider.get_tracer("app").start_span("unheard").end()

@@ -4,6 +4,7 @@ Providers are often made after `protect()`, or by a vendor's SDK, so the guard s
 dispatcher classes and not in one provider.
 """
 
+import gc
 from typing import Any, Final
 
 from tracekeep.processors.errors import TracekeepError
@@ -44,7 +45,9 @@ def guard_logs(redact: LogRedactor | None) -> None:
 
     for dispatcher_class in _DISPATCHERS:
         dispatcher_class.on_emit = on_emit  # type: ignore[method-assign]
-    for processor in getattr(dispatcher, "_log_record_processors", ()):
-        for queued in take_queued(processor):
+    # Nothing lists the providers that exist already, but each processor refers to its class.
+    batching = export.BatchLogRecordProcessor
+    for processor in gc.get_referrers(batching):
+        for queued in take_queued(processor) if type(processor) is batching else ():
             if record := redact and redact(queued):
                 processor.on_emit(writable(record))
