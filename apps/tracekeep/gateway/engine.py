@@ -103,8 +103,8 @@ class Engine:
         return rejected
 
     def tick(self) -> None:
-        with self._turn() as now:
-            self._sampler.tick(now)
+        with self._turn():
+            pass  # every turn ends with the sampler's tick
         self._dispatch.save()
 
     def reconfigure(self, config: Config) -> None:

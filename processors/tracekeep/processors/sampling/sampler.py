@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from tracekeep.conventions.enums import Interruption, PartialReason
 from tracekeep.processors.classify.facts import FAILURE, LLM, MODEL_CALLS, UNFINISHED, Profile
-from tracekeep.processors.classify.usage import count_once
 from tracekeep.processors.config.sampling import NON_LLM, ROUTINE
 from tracekeep.processors.sampling import threshold
 from tracekeep.processors.sampling.recent import Recent
@@ -171,10 +170,10 @@ class Sampler:
         """An agent can outlive the request that started it. Its steps then come before it does."""
         limits, parents = self.limits, trace.parents
         return (
-            not parents.keys() >= {*parents.values()} - {None}
-            and not (limits.local_root_finishes or self.rules.keeps_all or trace.verdict)
+            not (limits.local_root_finishes or self.rules.keeps_all or trace.verdict)
             and bool(trace.classes & LLM)
             and now < trace.last_seen + _WAITS_FOR_A_PARENT * limits.root_wait
+            and not parents.keys() >= {*parents.values()} - {None}
         )
 
     def _release_undecided(self, now: float) -> None:
@@ -321,7 +320,7 @@ class Sampler:
             self._count_failure(trace)
         had_usage = earlier is not None and earlier.has_usage
         if trace.metered:
-            counted = count_once(trace.metered, trace.parents)
+            counted = trace.counted_usage()
             if had_usage:  # a late parent repeats tokens that were counted before it came
                 counted = [each for each in counted if each[0].profile.kind in MODEL_CALLS]
             totals.add_usage(counted)

@@ -82,12 +82,6 @@ class Guard(TracekeepProcessor):
             except Exception as error:
                 warn_of_fault(f"{type(processor).__name__}.{name}", error)
 
-    def _inspect_set_up(self, span: Span) -> None:
-        super()._inspect_set_up(span)
-        siblings = getattr(getattr(span, "_span_processor", None), "_span_processors", ())
-        if not self._worker.destinations.routes and siblings == (self,):
-            self._warn_once("%s has no exporter, so no span is sent", "the protected provider")
-
     def _first_routes(self, exporter: SpanExporter | None) -> list[Route]:
         return configured_routes(self.config, "traces")
 

@@ -116,6 +116,8 @@ class TracekeepProcessor(TrustedProcessor):
     def _inspect_set_up(self, span: Span) -> None:
         """Says, once each, what in the provider works against us."""
         siblings = getattr(getattr(span, "_span_processor", None), "_span_processors", ())
+        if not self._worker.destinations.routes and siblings == (self,):
+            self._warn_once("%s has no exporter, so no span is sent", "the protected provider")
         if raw := [
             type(each).__name__ for each in siblings if not isinstance(each, TrustedProcessor)
         ]:
