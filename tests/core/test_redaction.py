@@ -192,6 +192,7 @@ def test_a_name_that_is_free_text_keeps_its_first_word(name):
     ("name", "word"),
     [
         ("Diabetes medication for my mother", ""),
+        ("jane.doe asked about her overdue loan", ""),
         ("lookup Jane Doe", "lookup "),
         ("retrieve: HIV test results", "retrieve: "),
         ("rag.answer what ails my mother", "rag.answer "),

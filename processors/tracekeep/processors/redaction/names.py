@@ -50,7 +50,8 @@ def _ends_in_a_value(words: list[str]) -> bool:
 
 
 def operation_word(name: str) -> str:
-    """The first word, if it is a known operation or is spelled as only code is."""
+    """The first word, if it names a known operation, alone or as in `rag.answer`."""
     word = name[:64].partition(" ")[0]
-    is_operation = word.lower().rstrip(":") in _OPERATION_WORDS or _IDENTIFIER.fullmatch(word)
+    parts = re.split(r"[_./:]", word.lower()) if _IDENTIFIER.fullmatch(word) else []
+    is_operation = not _OPERATION_WORDS.isdisjoint([word.lower().rstrip(":"), *parts])
     return word if word != name and is_operation else ""
